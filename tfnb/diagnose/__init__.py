@@ -1,0 +1,1 @@
+"""Turns operands into failures, and snapshots of variables into training reports."""

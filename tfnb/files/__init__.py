@@ -1,0 +1,1 @@
+"""Reads and writes runs: `.tensorout` files and TensorBoard event files."""

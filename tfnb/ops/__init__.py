@@ -1,0 +1,1 @@
+"""What users put in their graphs."""
