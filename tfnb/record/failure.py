@@ -1,0 +1,50 @@
+"""A failed check, explained."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tfnb.record.source import Source
+
+Element = bool | int | float | complex | str
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """A histogram of a checked operand: `failing[i]` of the `counts[i]` elements in bucket `i` failed."""
+
+    edges: tuple[float, ...]
+    counts: tuple[int, ...]
+    failing: tuple[int, ...]
+    bounds: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """What a card shows beyond the bare facts."""
+
+    headline: str = ""  # x[321] = -7; 1 of 500 elements is negative
+    condition: str = ""  # x >= 0
+    expected: str | None = None  # For checks of shape, rank and type.
+    actual: str | None = None
+    spread: Spread | None = None
+    callers: tuple[Source, ...] = ()  # The user's lines that led to the check, nearest first.
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """`count` of `size` elements failed `check`; `indices` and `values` are the first of them."""
+
+    check: str
+    message: str = ""
+    count: int = 1
+    size: int = 1
+    indices: list[tuple[int, ...]] = field(default_factory=list)
+    values: list[Element] = field(default_factory=list)
+    source: Source | None = None
+    raised: bool = True
+    occurrences: int = 1
+    explanation: Explanation = field(default_factory=Explanation, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.check}: {self.explanation.headline or self.message}"

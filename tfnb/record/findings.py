@@ -1,0 +1,62 @@
+"""What a stretch of training did to a model's variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["changed", "unchanged", "untracked", "stale-statistics", "frozen-moved", "nonfinite"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One variable's verdict. `change` is the largest move of any element; `relative` is ‖Δ‖ / ‖before‖."""
+
+    name: str
+    verdict: Verdict
+    shape: tuple[int, ...] = ()
+    change: float = 0.0
+    relative: float = 0.0
+    cause: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class BadGradient:
+    """The first step and variable at which a gradient was not finite."""
+
+    step: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The verdicts on all of a model's variables after `steps` steps (`None` if they were not counted)."""
+
+    rows: tuple[Finding, ...]
+    steps: int | None = None
+    first_nonfinite_gradient: BadGradient | None = None
+
+    @property
+    def changed(self) -> list[str]:
+        return self._names("changed")
+
+    @property
+    def unchanged(self) -> list[str]:
+        return self._names("unchanged")
+
+    @property
+    def untracked(self) -> list[str]:
+        return self._names("untracked")
+
+    @property
+    def stale_statistics(self) -> list[str]:
+        return self._names("stale-statistics")
+
+    @property
+    def ok(self) -> bool:
+        """Whether something trained, and nothing is amiss."""
+        verdicts = {row.verdict for row in self.rows}
+        return verdicts == {"changed"} and self.first_nonfinite_gradient is None
+
+    def _names(self, verdict: Verdict) -> list[str]:
+        return [row.name for row in self.rows if row.verdict == verdict]

@@ -1,0 +1,45 @@
+"""How a series gets its name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container
+from functools import lru_cache
+
+from tfnb.record.leaf import Leaf
+from tfnb.record.source import Source
+
+MAX_NAME = 200
+_TRIM = " \t\r\n,:="
+# A number that stands alone: not the 1 of `layer1`, `block/1`, `conv-1` or `w[1]`.
+_COUNTER = re.compile(
+    r"""(?<![\w/.\-])(?<!\w\[)
+        \#?[-+]?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?(?:\s*(?:/|of)\s*\d+)?%?
+        (?![\w/]|[.\-]\w)""",
+    re.VERBOSE,
+)
+_EMPTY_BRACKETS = re.compile(r"\(\s*\)|\[\s*\]")
+_LOOSE_PUNCTUATION = re.compile(r"[\s:=]*[\s:=,]\0[\s,:]*|\0[\s,:]*")
+
+
+@lru_cache(maxsize=4096)
+def clean_label(label: str, verbatim: bool) -> str:
+    """A label without its surrounding punctuation and, unless it is `verbatim`, without its counters."""
+    if not verbatim and (marked := _COUNTER.sub("\0", label)) != label:
+        label = _EMPTY_BRACKETS.sub("", _LOOSE_PUNCTUATION.sub(" ", marked))
+    return " ".join(label.split()).strip(_TRIM)[:MAX_NAME]
+
+
+def line_name(source: Source | None) -> str:
+    return f"line {source.line}" if source else "tensor"
+
+
+def free_name(label: str, leaf: Leaf, source: Source | None, taken: Container[str]) -> str:
+    """`label/path#2@place`, with the lowest number that makes it new."""
+    stem = "/".join(filter(None, (label, leaf.path))) or line_name(source)
+    place = f"@{leaf.place}" if leaf.place else ""
+    name, number = stem + place, 1
+    while name in taken:
+        number += 1
+        name = f"{stem}#{number}{place}"
+    return name

@@ -1,0 +1,67 @@
+"""The options of a capture, checked once for the magic's flags and `tfnb.capture`'s keywords alike."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from numbers import Integral
+
+MAX_BINS = 1000
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Options that shape what is captured, kept and shown."""
+
+    every: int = 1
+    first: int | None = None
+    match: re.Pattern[str] | None = None
+    bins: int = 30
+    crop: tuple[int, int] | None = None
+    keep_going: bool = False
+    no_xla: bool = False
+    memory: int = 256_000_000
+    tee: bool = False
+    static: bool = False
+
+
+def parse_count(name: str, value: object, most: float = math.inf) -> int:
+    """A whole number from 1 to `most`, given as such or as digits."""
+    if isinstance(value, str) and value.strip().isdecimal():
+        value = int(value)
+    if isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) <= most:
+        return int(value)
+    limits = "of 1 or more" if most == math.inf else f"from 1 to {most}"
+    raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
+
+
+def parse_pattern(value: str | re.Pattern[str]) -> re.Pattern[str]:
+    try:
+        return re.compile(value)
+    except (re.error, TypeError) as error:
+        raise ValueError(f"match must be a regular expression, not {value!r}: {error}") from None
+
+
+def parse_crop(value: object) -> tuple[int, int]:
+    """Height and width from `24`, `(24, 32)` or `"24x32"`."""
+    sides = re.split("[xX×]", value) if isinstance(value, str) else value
+    if not isinstance(sides, list | tuple):
+        sides = [sides]
+    try:
+        height, width = (parse_count("crop", side) for side in (sides * 2 if len(sides) == 1 else sides))
+    except ValueError:
+        raise ValueError(f"crop must be a size such as 24 or 24x32, not {value!r}") from None
+    return height, width
+
+
+def parse_size(value: object) -> int:
+    """Bytes from a number, `"64MB"` or `"1.5 GiB"`."""
+    size = value if isinstance(value, int | float) and not isinstance(value, bool) else math.nan
+    if isinstance(value, str) and (found := _SIZE.fullmatch(value)):
+        number, prefix, binary = found.groups()
+        size = float(number) * (1024 if binary else 1000) ** " kmgt".index((prefix or " ").lower())
+    if not 1 <= size < math.inf:
+        raise ValueError(f"memory must be a size such as 64MB or 2GB, not {value!r}")
+    return int(size)

@@ -1,0 +1,70 @@
+"""Everything that one run remembers. A `Recorder` writes it; views and files read it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tfnb.record.failure import Failure
+from tfnb.record.findings import Findings
+from tfnb.record.log import Excerpt, Log
+from tfnb.record.notice import Notice
+from tfnb.record.options import Options
+from tfnb.record.series import Record, Series
+
+Outcome = Literal["running", "finished", "failed", "interrupted"]
+Print = tuple[Series, Record]
+
+
+@dataclass(frozen=True, slots=True)
+class FirstNaN:
+    """The first record of a run that holds a NaN, and the record before it in the same series."""
+
+    series: Series
+    record: Record
+    last_good: Record | None
+
+
+@dataclass(eq=False)
+class Recording:
+    """A run's data. While the run goes on, iterate over `all_series()` and `excerpt()`, which are copies."""
+
+    options: Options = field(default_factory=Options)
+    cell: str | None = None  # The notebook's id for the cell that ran.
+    series: dict[str, Series] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    training: Findings | None = None
+    first_nan: FirstNaN | None = None
+    outcome: Outcome = "running"
+    error: str | None = None  # The name of the exception that ended the run.
+    prints: int = 0
+    started: float = field(default_factory=time.time)
+    ended: float | None = None
+    version: int = 0  # Rises with every change, so that a view can tell whether it is stale.
+    poll: Callable[[], None] | None = None  # Reads what is new, if the run is still being written elsewhere.
+
+    def __post_init__(self) -> None:
+        self.lock = threading.RLock()
+        self.log = Log(log_budget(self.options.memory))
+
+    @property
+    def seconds(self) -> float:
+        return (time.time() if self.ended is None else self.ended) - self.started
+
+    def all_series(self) -> list[Series]:
+        """In order of first appearance. One may be empty: its first record is still being summarised."""
+        with self.lock:
+            return list(self.series.values())
+
+    def excerpt(self) -> Excerpt:
+        with self.lock:
+            return self.log.excerpt()
+
+
+def log_budget(memory: int) -> int:
+    """The log's share of the memory budget."""
+    return max(memory // 16, 8192)

@@ -1,0 +1,173 @@
+"""Keeps a run within its memory budget.
+
+Over budget, the series that holds most gives way. First its values are swapped for sketches, evenly over
+time; when no series has a value to spare, records are thinned. The values of landmarks are the ones a
+user opens, so they stay for as long as they take no more than half of the budget.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tfnb import summary
+from tfnb.record.series import Record, Series
+from tfnb.record.thinning import landmarks, thin
+
+RECORD_BYTES = 720  # A Record, its Stats, their numbers and an array's header.
+SMALL_BYTES = 4096  # A sketch of a value up to this size would save nothing.
+_HEADROOM = 0.9  # Shed more than is needed, so that shedding is rare.
+
+
+def value_bytes(value: NDArray[Any] | None) -> int:
+    if value is None:
+        return 0
+    return value.nbytes + (sum(map(sys.getsizeof, value.flat)) if value.dtype.hasobject else 0)
+
+
+def _weight(record: Record) -> int:
+    return RECORD_BYTES + value_bytes(record.value) + (record.sketch.nbytes if record.sketch else 0)
+
+
+class Shelf:
+    """A series as retention sees it: the only writer of its records."""
+
+    def __init__(self, series: Series) -> None:
+        self.series = series
+        self.bytes = 0
+        self.large: dict[Record, int] = {}  # The sizes of the values that are worth swapping.
+        self.value_stride = 1
+        self.record_stride = 1
+        self._arrivals = 0
+        self._settled = 0  # How many records were left by the last thinning.
+
+    def append(self, record: Record) -> None:
+        series = self.series
+        previous = series[-1] if self.value_stride > 1 else None
+        series._records.append(record)
+        if series.first_nonfinite is None and record.stats.first_nonfinite is not None:
+            series.first_nonfinite = record
+        size = value_bytes(record.value)
+        self.bytes += RECORD_BYTES + size + (record.sketch.nbytes if record.sketch else 0)
+        if size > SMALL_BYTES:
+            self.large[record] = size
+        off_stride = (self._arrivals - 1) % self.value_stride
+        if off_stride and previous in self.large and previous not in landmarks(series):
+            self.drop_value(previous)
+        self._arrivals += 1
+
+    def spare_values(self) -> list[Record]:
+        marks = landmarks(self.series) if self.large else set()
+        return [record for record in self.large if record not in marks]
+
+    def halve_values(self) -> None:
+        self.value_stride *= 2
+        for record in self.spare_values()[::2]:
+            self.drop_value(record)
+
+    def drop_value(self, record: Record) -> None:
+        if record.sketch is None and record.value is not None:
+            record.sketch = summary.sketch(record.value, record.stats)
+            self.bytes += record.sketch.nbytes
+        record.value = None
+        self.bytes -= self.large.pop(record)
+
+    def can_thin(self) -> bool:
+        records = self.series
+        return len(records) > 2 and (len(records) > self._settled or self.record_stride <= records[-1].index)
+
+    def thin(self) -> None:
+        """Bring new records down to the density of the old; if that frees too little, halve it."""
+        series, marks = self.series, landmarks(self.series)
+        records = thin(series, self.record_stride, marks) if self.record_stride > 1 else series[:]
+        while len(records) > 0.75 * len(series) and self.record_stride <= series[-1].index:
+            self.record_stride *= 2
+            records = thin(records, self.record_stride, marks)
+        series._records = records
+        self._settled = len(records)
+        self.large = {record: self.large[record] for record in records if record in self.large}
+        self.bytes = sum(map(_weight, records))
+
+
+class Retention:
+    """Holds the records of all series. Its caller holds the lock."""
+
+    def __init__(self, budget: int) -> None:
+        self.dropped_values = False
+        self.dropped_records = False
+        self._budget = budget
+        self._ceiling = budget
+        self._bytes = 0
+        self._shelves: dict[Series, Shelf] = {}
+
+    def keep(self, series: Series, record: Record) -> bool:
+        """Add a record, and return whether room had to be made."""
+        shelf = self._shelves.get(series) or self._shelves.setdefault(series, Shelf(series))
+        before = shelf.bytes
+        shelf.append(record)
+        self._bytes += shelf.bytes - before
+        if self._bytes <= self._ceiling:
+            return False
+        self._shed()
+        return True
+
+    def release(self, series: Series) -> None:
+        if shelf := self._shelves.pop(series, None):
+            self._bytes -= shelf.bytes
+
+    def _shed(self) -> None:
+        shelves = self._shelves.values()
+        while self._over() and self._shed_spare_values(shelves):
+            pass
+        self._shed_landmark_values(shelves, self._budget // 2)
+        while self._over() and self._shed_records(shelves):
+            pass
+        self._shed_landmark_values(shelves, 0)
+        # Very many series can exceed the budget with landmarks alone. Don't try again at every print.
+        self._ceiling = max(self._budget, int(self._bytes / _HEADROOM))
+
+    def _over(self) -> bool:
+        return self._bytes > self._budget * _HEADROOM
+
+    def _shed_spare_values(self, shelves: Iterable[Shelf]) -> bool:
+        spare = {shelf: sum(shelf.large[record] for record in shelf.spare_values()) for shelf in shelves}
+        for shelf in (greediest := _greediest(spare)):
+            self._bytes -= shelf.bytes
+            shelf.halve_values()
+            self._bytes += shelf.bytes
+            self.dropped_values = True
+        return bool(greediest)
+
+    def _shed_records(self, shelves: Iterable[Shelf]) -> bool:
+        sizes = {shelf: shelf.bytes - sum(shelf.large.values()) for shelf in shelves if shelf.can_thin()}
+        for shelf in (greediest := _greediest(sizes)):
+            before = shelf.bytes
+            shelf.thin()
+            self._bytes += shelf.bytes - before
+            self.dropped_records |= shelf.bytes < before
+        return bool(greediest)
+
+    def _shed_landmark_values(self, shelves: Iterable[Shelf], allowance: int) -> None:
+        """Drop values down to `allowance` bytes: largest first, but each series' newest last."""
+        if not self._over():
+            return
+        values = [(shelf, record, size) for shelf in shelves for record, size in shelf.large.items()]
+        held = sum(size for _, _, size in values)
+        values.sort(key=lambda entry: (-entry[2], entry[1] is entry[0].series[-1]))
+        for shelf, record, size in values:
+            if held <= allowance or not self._over():
+                break
+            self._bytes -= shelf.bytes
+            shelf.drop_value(record)
+            self._bytes += shelf.bytes
+            held -= size
+            self.dropped_values = True
+
+
+def _greediest(sizes: dict[Shelf, int]) -> list[Shelf]:
+    """The shelves that hold more than half of what the fullest holds."""
+    most = max(sizes.values(), default=0)
+    return [shelf for shelf, size in sizes.items() if 2 * size > most]

@@ -1,0 +1,79 @@
+"""One printed tensor (`Record`), and the prints of one tensor over time (`Series`)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfnb import summary
+from tfnb.record.source import Source
+from tfnb.summary import Sketch, Stats
+
+Kind = Literal["print", "scalar", "histogram", "image", "watch"]
+Shape = tuple[int | None, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """One print of one tensor.
+
+    For a sparse or ragged tensor, `shape` is the tensor's (`None` for a ragged axis), and `value` and
+    `stats` are those of its stored values. Retention may swap `value` for `sketch` at any time, from any
+    thread; it sets the sketch first. A hash read from a file has neither.
+    """
+
+    index: int
+    step: int
+    shape: Shape
+    dtype: str
+    stats: Stats
+    value: NDArray[Any] | None = field(repr=False)
+    hash: int | None = None
+    tick: int = field(default=0, repr=False)  # The print's place among all of the run's prints.
+    time: float = field(default=0.0, repr=False)  # Seconds since the epoch.
+    sketch: Sketch | None = field(default=None, repr=False)
+
+    def histogram(
+        self, buckets: int = 30, range: tuple[float | None, float | None] | None = None
+    ) -> NDArray[np.float64]:
+        """Rows of left edge, right edge and count: exact while the value is kept, then from its sketch."""
+        if (value := self.value) is not None:
+            return summary.histogram(value, buckets, range)
+        if self.sketch is None:
+            raise ValueError(f"Print {self.index} has no histogram: its values were not recorded.")
+        return self.sketch.histogram(buckets, range)
+
+
+class Series(Sequence[Record]):
+    """The retained prints of one tensor, oldest first. `count` is how many prints there were."""
+
+    count: int  # type: ignore[assignment]  # The number of prints is more use than `Sequence.count`.
+
+    def __init__(self, name: str, source: Source | None = None, kind: Kind = "print") -> None:
+        self.name = name
+        self.source = source
+        self.kind = kind
+        self.count = 0
+        self.first_nonfinite: Record | None = None
+        # Only appended to or replaced, so that other threads can read it without a lock.
+        self._records: list[Record] = []
+
+    @overload
+    def __getitem__(self, position: int) -> Record: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Record]: ...
+    def __getitem__(self, position: int | slice) -> Record | list[Record]:
+        return self._records[position]
+
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self._records)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __repr__(self) -> str:
+        return f"<Series {self.name!r}: {len(self):,} of {self.count:,} prints>"

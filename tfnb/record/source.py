@@ -1,0 +1,27 @@
+"""Where in the user's code something happened."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A line of the user's code, numbered as the editor numbers it.
+
+    `cell` is the notebook's id for the cell, if the line is in one that ran after `%load_ext tfnb`.
+    """
+
+    file: str
+    line: int
+    text: str
+    cell: str | None = None
+
+    def __str__(self) -> str:
+        return f"line {self.line}" if in_cell(self.file) else f"{PurePath(self.file).name}:{self.line}"
+
+
+def in_cell(file: str) -> bool:
+    """Whether `file` is a name that IPython made up for a cell."""
+    return file.startswith("<ipython-input-") or PurePath(file).parent.name.startswith("ipykernel_")

@@ -1,0 +1,99 @@
+"""The public face of a recording: a mapping of series that can display and save itself."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
+
+from tfnb.record.failure import Failure
+from tfnb.record.notice import Notice
+from tfnb.record.recording import Recording
+from tfnb.record.series import Series
+
+if TYPE_CHECKING:
+    from tfnb.diagnose.training import TrainingReport
+
+
+class Run(Mapping[str, Series]):
+    """What a capture saw: each series by name, in order of first appearance.
+
+    In a notebook it displays as the panel; `str(run)` is a plain-text report.
+    """
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    @property
+    def text(self) -> str:
+        """What TensorFlow would have printed. Of a very long log, the head and the tail."""
+        return str(self._recording.excerpt())
+
+    @property
+    def failures(self) -> list[Failure]:
+        return list(self._recording.failures)
+
+    @property
+    def notices(self) -> list[Notice]:
+        return list(self._recording.notices)
+
+    @property
+    def training(self) -> TrainingReport | None:
+        """The report on the watched model, if there was one."""
+        if (findings := self._recording.training) is None:
+            return None
+        from tfnb.diagnose.training import TrainingReport
+
+        return TrainingReport(**vars(findings))
+
+    def save(self, logdir: str | os.PathLike[str]) -> None:
+        """Write the run as TensorBoard event files, which `tfnb.load` opens again."""
+        from tfnb.files.writing import save
+
+        save(self._recording, logdir)
+
+    def __getitem__(self, name: str) -> Series:
+        return self._recording.series[name] if name in self else self._missing(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._recording.series
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([series.name for series in self._recording.all_series()])
+
+    def __len__(self) -> int:
+        return len(self._recording.series)
+
+    def __str__(self) -> str:
+        from tfnb.view.text import text_report
+
+        return text_report(self._recording)
+
+    def __repr__(self) -> str:
+        recording = self._recording
+        return f"<Run {recording.outcome}: {len(self):,} series, {len(recording.failures):,} failures>"
+
+    def _repr_mimebundle_(self, **_: object) -> Any:
+        from tfnb.view.display import mimebundle
+
+        return mimebundle(self._recording)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
+    def _missing(self, name: object) -> Series:
+        names = list(self)
+        nearest = get_close_matches(str(name), names, n=8, cutoff=0)
+        raise KeyError(f"No series {name!r} among the run's {len(names):,}. The nearest: {nearest}")
+
+
+def recording_of(run: Run) -> Recording:
+    return run._recording
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Open a `.tensorout` file, or a folder of TensorBoard event files."""
+    from tfnb.files.reading import read
+
+    return Run(read(path))
