@@ -10,7 +10,10 @@ Verdict = Literal["changed", "unchanged", "untracked", "stale-statistics", "froz
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One variable's verdict. `change` is the largest move of any element; `relative` is ‖Δ‖ / ‖before‖."""
+    """One variable's verdict. `change` is the largest move of any element; `relative` is ‖Δ‖ / ‖before‖.
+
+    Both are NaN if the variable became NaN, and `relative` is infinite if it started from zero.
+    """
 
     name: str
     verdict: Verdict
@@ -22,7 +25,7 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class BadGradient:
-    """The first step and variable at which a gradient was not finite."""
+    """The first step, counted from 0, and variable at which a gradient was not finite."""
 
     step: int
     name: str
@@ -30,15 +33,19 @@ class BadGradient:
 
 @dataclass(frozen=True)
 class Findings:
-    """The verdicts on all of a model's variables after `steps` steps (`None` if they were not counted)."""
+    """The verdicts on a model's variables after `steps` steps (`None` if they were not counted).
+
+    Frozen weights that stayed and statistics that moved are as they should be, and have no row.
+    """
 
     rows: tuple[Finding, ...]
     steps: int | None = None
     first_nonfinite_gradient: BadGradient | None = None
+    remark: str = ""  # What concerns the whole model: it was never made, or its gradients were out of sight.
 
     @property
     def changed(self) -> list[str]:
-        return self._names("changed")
+        return self._names("changed", "nonfinite")
 
     @property
     def unchanged(self) -> list[str]:
@@ -58,5 +65,5 @@ class Findings:
         verdicts = {row.verdict for row in self.rows}
         return verdicts == {"changed"} and self.first_nonfinite_gradient is None
 
-    def _names(self, verdict: Verdict) -> list[str]:
-        return [row.name for row in self.rows if row.verdict == verdict]
+    def _names(self, *verdicts: Verdict) -> list[str]:
+        return [row.name for row in self.rows if row.verdict in verdicts]

@@ -1,0 +1,145 @@
+"""Turns what became of each variable into a verdict with its likely cause."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfnb.record.findings import Finding, Findings, Verdict
+from tfnb.view.training import training_html, training_text
+
+# What a variable is for. "state" is anything else that a model keeps: seeds, counters, metrics.
+Role = Literal["trainable", "frozen", "statistic", "state", "untracked", "unlisted"]
+# The most that any step showed of a variable's gradient.
+Gradient = Literal["unseen", "none", "zero", "nonzero"]
+
+# Rounding alone moves a weight by about this much, as a share of what the model's other weights move.
+_NOISE = 1e-5
+
+_UNCHANGED: dict[Gradient, str] = {
+    "unseen": "No update reached it. It is cut off from the loss (unused, or behind stop_gradient), or it is "
+    "not among the variables that the step updates.",
+    "none": "Its gradient is None: the loss does not depend on it, or only through stop_gradient, NumPy or "
+    "an op with no gradient, such as argmax, round or a cast to integers.",
+    "zero": "Its gradient was zero at every step. Look for dead ReLUs, a saturated activation, or inputs or "
+    "later weights that are all zero.",
+    "nonzero": "It has a gradient but did not move. The gradient is never applied, or the learning rate is "
+    "zero or too small for its dtype.",
+}
+_UNTRACKED = (
+    "Keras 3 does not track a plain tf.Variable, so fit does not train it and save does not store it. "
+    "Make it with self.add_weight or keras.Variable."
+)
+_UNLISTED = (
+    "tf.Module does not look inside Keras 3 layers, so this is missing from its trainable_variables. "
+    "Add the layer's variables yourself, or subclass keras.Model."
+)
+_STALE = (
+    "Batch normalisation ran in inference mode, or not at all: pass training=True when calling the model."
+)
+_FROZEN = (
+    "It is frozen, yet it moved. The step was traced, or its variables were listed, before it was frozen: "
+    "call compile() or make the tf.function again."
+)
+_NONFINITE = (
+    "It holds NaN or Inf. Look for sqrt, log, a norm or a division at zero, NaN in the data, or a learning "
+    "rate that is too high."
+)
+_BARELY = (
+    "It moved by no more than rounding error. That is normal for a bias in front of batch normalisation; "
+    "elsewhere its gradient vanishes."
+)
+
+
+@dataclass(frozen=True, repr=False)
+class TrainingReport(Findings):
+    """Which variables trained and which did not, each with its likely cause. It displays as a table."""
+
+    def __repr__(self) -> str:
+        return training_text(self)
+
+    def _repr_html_(self) -> str:
+        return training_html(self)
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """One variable before and after training."""
+
+    name: str
+    role: Role
+    before: NDArray[Any]
+    after: NDArray[Any]
+    gradient: Gradient = "unseen"
+
+
+def judge(histories: list[History]) -> tuple[Finding, ...]:
+    """A row for each variable that should have trained, and for each other that did something wrong."""
+    moves = [_move(history.before, history.after) for history in histories]
+    trained = [size for h, (size, _) in zip(histories, moves, strict=True) if h.role == "trainable"]
+    noise = _NOISE * float(np.median([size for size in trained if 0 < size < np.inf] or [0.0]))
+    rows = []
+    for history, (change, relative) in zip(histories, moves, strict=True):
+        if found := _verdict(history, barely=change < noise):
+            verdict, cause = found
+            rows.append(Finding(history.name, verdict, history.after.shape, change, relative, cause))
+    return tuple(rows)
+
+
+def update_ratio(before: NDArray[Any], after: NDArray[Any]) -> float:
+    """‖after − before‖ / ‖before‖: 0 if nothing moved, and infinite for any move from zero."""
+    return _move(before, after)[1]
+
+
+def same(before: NDArray[Any], after: NDArray[Any]) -> bool:
+    """Whether no element changed, with NaN the same as NaN."""
+    return before.shape == after.shape and not _differ(before, after).any()
+
+
+def _verdict(history: History, barely: bool) -> tuple[Verdict, str] | None:
+    role, moved = history.role, not same(history.before, history.after)
+    if role == "untracked":
+        return "untracked", _UNTRACKED
+    if role == "state" or history.after.size == 0:
+        return None
+    if role == "frozen":
+        return ("frozen-moved", _FROZEN) if moved else None
+    if _is_numeric(history.after) and _spoilt(history.before, history.after, moved):
+        return "nonfinite", _NONFINITE
+    if role == "statistic":
+        return None if moved else ("stale-statistics", _STALE)
+    if moved:
+        return "changed", _BARELY if barely else ""
+    return ("untracked", _UNLISTED) if role == "unlisted" else ("unchanged", _UNCHANGED[history.gradient])
+
+
+def _spoilt(before: NDArray[Any], after: NDArray[Any], moved: bool) -> bool:
+    """An infinity that was there from the start, such as a mask's, is meant to be."""
+    return bool(np.isnan(after).any() or (moved and np.isinf(after).sum() > np.isinf(before).sum()))
+
+
+def _move(before: NDArray[Any], after: NDArray[Any]) -> tuple[float, float]:
+    """The largest change of an element, and the relative change of the whole."""
+    if before.shape != after.shape or not _is_numeric(after):
+        return (0.0, 0.0) if same(before, after) else (np.nan, np.nan)
+    wide = np.complex128 if after.dtype.kind == "c" else np.float64
+    with np.errstate(all="ignore"):
+        start = before.astype(wide).ravel()
+        delta = after.astype(wide).ravel() - start
+        distance, length = np.linalg.norm(delta), np.linalg.norm(start)
+        if not np.isfinite(length):  # Leave out what was not finite already, and stayed so.
+            delta = delta[_differ(before, after).ravel()]
+            distance, length = np.linalg.norm(delta), np.linalg.norm(start[np.isfinite(start)])
+        return float(np.abs(delta).max(initial=0.0)), float(distance / length) if distance else 0.0
+
+
+def _differ(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bool_]:
+    with np.errstate(invalid="ignore"):
+        return np.asarray((before != after) & ((before == before) | (after == after)))
+
+
+def _is_numeric(array: NDArray[Any]) -> bool:
+    return array.dtype.kind not in "OSU"
