@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from types import FrameType
+from functools import reduce
 
-from tfnb.record.options import MAX_BINS, Options, parse_count, parse_crop, parse_pattern, parse_size
+from tfnb.record.options import parse_options
 from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Recording
 from tfnb.run import Run
@@ -51,19 +52,35 @@ def capture(
             model.fit(x, y)
         run["loss"][-1].value
     """
-    options = Options(
-        every=parse_count("every", every),
-        first=None if first is None else parse_count("first", first),
-        match=None if match is None else parse_pattern(match),
-        bins=parse_count("bins", bins, MAX_BINS),
-        crop=None if crop is None else parse_crop(crop),
+    options = parse_options(
+        every=every,
+        first=first,
+        match=match,
+        bins=bins,
+        crop=crop,
+        memory=memory,
         keep_going=keep_going,
         no_xla=no_xla,
-        memory=parse_size(memory),
         tee=tee,
         static=static,
     )
-    return record(Recording(options), _watched(watch, sys._getframe(1)), logdir)
+    watched = None
+    if isinstance(watch, str):
+        caller = sys._getframe(1)
+        watched = watch_name(watch, lambda: ChainMap(caller.f_locals, caller.f_globals))
+    elif watch is not None:
+        watched = Watched(getattr(watch, "name", None) or "model", lambda: watch)
+    return record(Recording(options), watched, logdir)
+
+
+def watch_name(name: str, namespace: Callable[[], Mapping[str, object]]) -> Watched:
+    """Watch whatever `model` or `gan.generator` stands for at each moment."""
+    variable, *attributes = name.split(".")
+
+    def find() -> object:
+        return reduce(lambda owner, part: getattr(owner, part, None), attributes, namespace().get(variable))
+
+    return Watched(name, find)
 
 
 @contextmanager
@@ -91,7 +108,10 @@ def record(
             from tfnb.capture.watch import watch
 
             stack.enter_context(watch(recorder, watched.name, watched.find))
-        yield _remember(recording)
+        run = Run(recording)
+        _remember(run)
+        stack.callback(_remember, run)  # Again, in case another capture is nested in this one.
+        yield run
 
 
 def last_run() -> Run:
@@ -101,15 +121,6 @@ def last_run() -> Run:
     return _last_run
 
 
-def _remember(recording: Recording) -> Run:
+def _remember(run: Run) -> None:
     global _last_run
-    _last_run = Run(recording)
-    return _last_run
-
-
-def _watched(target: object, caller: FrameType) -> Watched | None:
-    if target is None:
-        return None
-    if isinstance(target, str):
-        return Watched(target, lambda: caller.f_locals.get(target, caller.f_globals.get(target)))
-    return Watched(getattr(target, "name", None) or "model", lambda: target)
+    _last_run = run

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 MAX_BINS = 1000
+DEFAULT_MEMORY = 256_000_000
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -22,9 +23,31 @@ class Options:
     crop: tuple[int, int] | None = None
     keep_going: bool = False
     no_xla: bool = False
-    memory: int = 256_000_000
+    memory: int = DEFAULT_MEMORY
     tee: bool = False
     static: bool = False
+
+
+def parse_options(
+    *,
+    every: object = 1,
+    first: object = None,
+    match: str | re.Pattern[str] | None = None,
+    bins: object = 30,
+    crop: object = None,
+    memory: object = DEFAULT_MEMORY,
+    **switches: bool,
+) -> Options:
+    """Options from Python values or from the words of flags. Raises a ValueError that names the bad one."""
+    return Options(
+        every=parse_count("every", every),
+        first=None if first is None else parse_count("first", first),
+        match=None if match is None else parse_pattern(match),
+        bins=parse_count("bins", bins, MAX_BINS),
+        crop=None if crop is None else parse_crop(crop),
+        memory=parse_size(memory),
+        **switches,
+    )
 
 
 def parse_count(name: str, value: object, most: float = math.inf) -> int:

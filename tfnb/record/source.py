@@ -24,4 +24,6 @@ class Source:
 
 def in_cell(file: str) -> bool:
     """Whether `file` is a name that IPython made up for a cell."""
-    return file.startswith("<ipython-input-") or PurePath(file).parent.name.startswith("ipykernel_")
+    return file.startswith(("<ipython-input-", "<timed ")) or PurePath(file).parent.name.startswith(
+        "ipykernel_"
+    )

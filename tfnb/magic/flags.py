@@ -1,0 +1,82 @@
+"""The flags of `%%tfprint`."""
+
+from __future__ import annotations
+
+import keyword
+import shlex
+from argparse import ArgumentParser
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, TypeVar
+
+from IPython.core.error import UsageError
+from IPython.core.magic_arguments import argument, kwds, magic_arguments
+
+from tfnb.record.options import Options, parse_options
+
+_Magic = TypeVar("_Magic", bound=Callable[..., Any])
+
+_FLAGS = (
+    ("-o", "NAME", "Also bind the run to this variable, even if the cell fails."),
+    ("--every", "N", "Record only each Nth print of each series."),
+    ("--first", "N", "Record only the first N prints of each series."),
+    ("--match", "REGEX", "Record only series whose name matches."),
+    ("--bins", "N", "Histogram bins to start with (30)."),
+    ("--crop", "N|HxW", "Crop size to start with (7/8 of the shorter side)."),
+    ("--keep-going", None, "Report failed checks without raising them."),
+    ("--no-xla", None, "Run XLA functions uncompiled, so that their checks run."),
+    ("--watch", "NAME", "Record this model's weights, gradients and updates, and report on its training."),
+    ("--memory", "SIZE", "Budget for what the run retains (256MB)."),
+    ("--logdir", "DIR", "Also stream the run, unthinned, to TensorBoard event files."),
+    ("--tee", None, "Also print the text as plain TensorFlow would."),
+    ("--static", None, "Show the static report only, with no widget."),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Flags:
+    options: Options
+    output: str | None
+    watch: str | None
+    logdir: str | None
+
+
+def with_flags(magic: _Magic) -> _Magic:
+    """Give the magic its `parser`, and list the flags in its docstring."""
+    for name, metavar, text in reversed(_FLAGS):
+        kind = {"metavar": metavar} if metavar else {"action": "store_true"}
+        argument(name, help=text, **kind)(magic)
+    kwds(allow_abbrev=False)(magic)  # An abbreviation would break on the day that a flag is added.
+    magic_arguments()(magic)
+    return magic
+
+
+def parse_flags(parser: ArgumentParser, line: str, expand: Callable[[str], str]) -> Flags:
+    """Read the header's flags, or raise a one-line `UsageError`. `expand` fills in `$name` and `{name}`."""
+    try:
+        given = {
+            name: value for name, value in vars(parser.parse_args(_split(line))).items() if value is not None
+        }
+        for name, value in given.items():
+            if isinstance(value, str) and name != "match":  # Braces and `$` mean something else there.
+                given[name] = expand(value)
+        output, watch, logdir = (given.pop(name, None) for name in ("o", "watch", "logdir"))
+        if output is not None and not _is_name(output):
+            raise ValueError(f"-o must be a variable's name, not {output!r}")
+        if watch is not None and not all(map(_is_name, watch.split("."))):
+            raise ValueError(f"watch must be a name such as model or gan.generator, not {watch!r}")
+        return Flags(parse_options(**given), output, watch, logdir)
+    except (UsageError, ValueError) as error:
+        raise UsageError(f"%%tfprint: {error}. See %%tfprint? for the flags.") from None
+
+
+def _split(line: str) -> list[str]:
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split = True
+    words.escape = words.commenters = ""  # Backslashes belong to patterns, and `x#2` is a series' name.
+    return list(takewhile(lambda word: word != "#", words))
+
+
+def _is_name(word: str) -> bool:
+    return word.isidentifier() and not keyword.iskeyword(word)
