@@ -1,0 +1,140 @@
+"""Histograms. The rules are stated once, over a `Distribution`, so that arrays and sketches share them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfnb.summary import kernels
+from tfnb.summary.arrays import Array, Counts, Floats, numeric
+from tfnb.summary.denormals import keeps_denormals
+from tfnb.summary.grids import Grid
+
+Range = tuple[float | None, float | None]
+
+
+class Distribution(Protocol):
+    """The finite values of a tensor."""
+
+    def extremes(self) -> tuple[float, float]:
+        """The least and greatest value; NaN if there is none."""
+
+    def count_bins(self, grid: Grid) -> Counts: ...
+
+    def count_below(self, limits: Floats) -> Counts:
+        """How many values are less than each of the rising `limits`."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Values:
+    array: Array
+
+    def extremes(self) -> tuple[float, float]:
+        return kernels.extremes(self.array)
+
+    def count_bins(self, grid: Grid) -> Counts:
+        return kernels.count_bins(self.array, grid)
+
+    def count_below(self, limits: Floats) -> Counts:
+        return kernels.count_below(self.array, limits)
+
+
+@keeps_denormals
+def histogram(data: Any, buckets: int = 30, range: Range | None = None) -> Floats:
+    """Count a whole tensor into buckets of equal width, exactly as TensorBoard does.
+
+    NaN and infinities are left out. A constant tensor is all in the last bucket, with equal edges, and
+    an empty one gives all zeros. Complex numbers count as their magnitude.
+
+    Args:
+        data: A tensor, variable, array or nested list of numbers, of any shape.
+        buckets: How many buckets.
+        range: `(low, high)`, either of them None for the data's own minimum or maximum. Values outside
+            go to the end buckets.
+
+    Returns:
+        A float64 array [buckets, 3], with each bucket's left edge, right edge and count.
+    """
+    return rows_of(_Values(_numbers_in(data)), buckets, range)
+
+
+@keeps_denormals
+def count_between(array: Array, edges: ArrayLike) -> Floats:
+    """How many finite values lie from each edge up to the next. The last edge is included, as in NumPy."""
+    numbers = numeric(array)
+    return counts_of(_Values(np.empty(0) if numbers is None else numbers), edges)
+
+
+def rows_of(values: Distribution, buckets: int, range: Range | None) -> Floats:
+    rows = np.zeros((buckets := checked_buckets(buckets), 3))
+    low, high = ends_of(values, range)
+    if not buckets or math.isnan(low):
+        return rows
+    if low == high:
+        below, total = values.count_below(np.array([low, math.inf]))
+        rows[:, :2] = low
+        rows[0, 2] += below
+        rows[-1, 2] += total - below
+        return rows
+    grid = Grid.over(low, high, buckets)
+    rows[:, 0] = grid.left(np.arange(buckets))
+    rows[0, 0], rows[:-1, 1], rows[-1, 1] = low, rows[1:, 0], high
+    rows[:, 2] = values.count_bins(grid)
+    return rows
+
+
+def counts_of(values: Distribution, edges: ArrayLike) -> Floats:
+    limits = np.array(edges, np.float64)
+    if limits.ndim != 1 or limits.size < 2 or not (limits[:-1] <= limits[1:]).all():
+        raise ValueError(f"Edges must be a list of two or more rising numbers, not {limits}.")
+    limits[-1] = math.nextafter(limits[-1], math.inf)
+    below = values.count_below(limits)
+    return (below[1:] - below[:-1]).astype(np.float64)
+
+
+def checked_buckets(buckets: int) -> int:
+    try:
+        count = operator.index(buckets)
+    except TypeError:
+        raise TypeError(f"buckets must be a whole number, not {buckets!r}.") from None
+    if count < 0:
+        raise ValueError(f"buckets must not be negative, but is {count}.")
+    return count
+
+
+def ends_of(values: Distribution, range: Range | None) -> tuple[float, float]:
+    """A histogram's first and last edge; NaN if they depend on values and there are none."""
+    if range is None:
+        return values.extremes()
+    try:
+        low, high = (None if end is None else float(end) for end in range)
+    except (TypeError, ValueError):
+        raise TypeError(f"range must be (low, high), each a number or None, not {range!r}.") from None
+    if not all(end is None or math.isfinite(end) for end in (low, high)):
+        raise ValueError(f"range must be finite, but is ({low}, {high}); None stands for the data's own end.")
+    if low is not None and high is not None:
+        if low > high:
+            raise ValueError(f"range must be (low, high) with low <= high, but is ({low}, {high}).")
+        return low, high
+    least, greatest = values.extremes()
+    if math.isnan(least):
+        return least, greatest
+    if low is not None:
+        return low, max(low, greatest)
+    return (least, greatest) if high is None else (min(least, high), high)
+
+
+def _numbers_in(data: Any) -> Array:
+    array = np.asarray(data)
+    if array.dtype.hasobject and all(isinstance(item, int | float) for item in array.flat):
+        return array.astype(np.float64)  # Python integers beyond 64 bits.
+    if (numbers := numeric(array)) is None:
+        found = type(array.flat[0]).__name__ if array.dtype.hasobject else array.dtype.name
+        advice = "; for a sparse or ragged tensor, pass its values" if hasattr(data, "values") else ""
+        raise TypeError(f"A histogram needs numbers, not {found}{advice}.")
+    return numbers

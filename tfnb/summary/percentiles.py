@@ -1,0 +1,29 @@
+"""Quantiles of an array: sorted if it is small, sketched if it is large."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfnb.summary.arrays import Array, Floats, numeric, reals
+from tfnb.summary.denormals import keeps_denormals
+from tfnb.summary.ranks import quantiles_of
+from tfnb.summary.sketches import sketch
+from tfnb.summary.statistics import stats
+
+SORTED_UP_TO = 1 << 16  # Elements. Beyond this, sketching is faster.
+
+
+@keeps_denormals
+def quantiles(array: Array, qs: ArrayLike) -> Floats:
+    """Quantiles of the finite values, NaN if there are none. Those of a large array are its sketch's."""
+    if array.size > SORTED_UP_TO:
+        return sketch(array, stats(array)).quantiles(qs)
+    values = numeric(array)
+    if values is None:
+        values = np.empty(0)
+    elif values.dtype != np.float32:
+        values = reals(values)
+    ordered = np.sort(values, axis=None)
+    start, stop = ordered.searchsorted(-np.inf, "right"), ordered.searchsorted(np.inf)
+    return quantiles_of(lambda ranks: ordered[start + ranks].astype(np.float64), int(stop - start), qs)

@@ -1,0 +1,65 @@
+"""The sketch that loses nothing: for booleans, integers of a small range, constants and empty tensors."""
+
+from __future__ import annotations
+
+import math
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfnb.summary import kernels
+from tfnb.summary.arrays import Array, Counts, Floats
+from tfnb.summary.grids import Grid
+from tfnb.summary.tables import Cursor, Table, packed
+
+MOST_VALUES = 4096
+_HEADER = struct.Struct("<d")
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """How often each of `low`, `low + 1`, ... occurs."""
+
+    low: float
+    table: Table
+
+    @staticmethod
+    def write(array: Array, low: float, high: float, total: int) -> bytes:
+        if low < high:
+            counts = kernels.count_bins(array, Grid(low, 1.0, 1.0, int(high - low) + 1))
+        else:
+            counts = np.array([total])
+        return _HEADER.pack(low) + packed(counts)
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Tally:
+        (low,) = cursor.fields(_HEADER)
+        return cls(low, Table.read(cursor))
+
+    @classmethod
+    def empty(cls) -> Tally:
+        return cls(0.0, Table(np.zeros(0, np.int64), np.zeros(1, np.int64)))
+
+    def is_sound(self) -> bool:
+        return self.table.fits(MOST_VALUES) and (math.isfinite(self.low) or not self.total)
+
+    @property
+    def total(self) -> int:
+        return self.table.total
+
+    def extremes(self) -> tuple[float, float]:
+        return (self.low, self.low + int(self.table.bins[-1])) if self.total else (math.nan, math.nan)
+
+    def count_bins(self, grid: Grid) -> Counts:
+        starts = grid.index(self.low + self.table.bins).searchsorted(np.arange(grid.size + 1))
+        return np.diff(self.table.running[starts])
+
+    def count_below(self, limits: Floats) -> Counts:
+        return self.table.running[(self.low + self.table.bins).searchsorted(limits)]
+
+    def at_ranks(self, ranks: Counts) -> Floats:
+        return self.low + self.table.holding(ranks).astype(np.float64)
+
+    def is_exact(self, low: float, high: float, buckets: int) -> bool:
+        return True
