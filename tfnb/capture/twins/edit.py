@@ -1,0 +1,25 @@
+"""How a route plugs its changes into twins."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+
+from tfnb.capture.twins.graph import Node
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """What to do at each node whose op is one of `ops`.
+
+    A function gets a twin only if an edit changes it, so `apply` should leave alone what it has no use for.
+    Twins are kept from one capture to the next: an edit speaks through `Node.notice` and through its taps,
+    and holds on to no recorder.
+    """
+
+    ops: Set[str]
+    apply: Callable[[Node], None]
+    # Whether a node is a reason to run uncompiled the XLA function that holds it.
+    leaves_xla: Callable[[Node], bool] | None = None
+    # Called instead of `apply` in code that stays compiled. It may give notices, and must change nothing.
+    inspect_compiled: Callable[[Node], None] | None = None

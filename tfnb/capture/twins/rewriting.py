@@ -1,0 +1,199 @@
+"""Applies the edits to a function and to all that it calls, and decides what stays compiled by XLA.
+
+A function in which no edit finds an op of its own is read once and never copied.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pkgutil import resolve_name
+from typing import Any
+
+from tfnb.capture.hooks import Sink
+from tfnb.capture.private import graphs
+from tfnb.capture.twins.edit import Edit
+from tfnb.capture.twins.graph import Body, Node
+from tfnb.capture.twins.taps import Variant, Workshop, original_names
+from tfnb.record.notice import Notice
+from tfnb.record.recorder import Recorder
+
+EDITS = (
+    "tfnb.capture.prints.graph:EDIT",
+    "tfnb.capture.checks.graph:EDIT",
+    "tfnb.capture.summaries:EDIT",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """What a function holds, with all that it calls."""
+
+    ops: frozenset[str]
+    compiles: bool  # Some of it is compiled by XLA.
+    seeded: bool  # Some op draws from a seeded sequence, whose position it keeps to itself.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Twin:
+    """Functions to run in place of others, if any, and what the user should know about that."""
+
+    functions: list[Any] = field(default_factory=list, repr=False)  # Callees come before their callers.
+    callbacks: list[object] = field(default_factory=list)  # Taps work for as long as these are held.
+    notices: list[Notice] = field(default_factory=list)
+    uncompiled: bool = False
+
+    def announce(self, recorder: Recorder) -> None:
+        for notice in self.notices:
+            recorder.notice(notice.code, notice.message, notice.source)
+
+
+class Rewriter:
+    """Makes one `Twin`: call `function` or `callees` for each root, then `finish`."""
+
+    def __init__(
+        self, sink: Sink, variant: Variant, load: Callable[[str], Any] = graphs.registered_function
+    ) -> None:
+        self._workshop = Workshop(sink, variant, load)
+        self._edits = _load_edits(self._workshop.notices)
+        self._edited_ops = frozenset(op for edit in self._edits for op in edit.ops)
+        self._outlines: dict[str, Outline] = {}
+        self._uncompiled = False
+
+    def finish(self) -> Twin:
+        made = self._workshop
+        return Twin(made.functions, made.callbacks, made.notices, self._uncompiled)
+
+    def outline(self, name: str) -> Outline:
+        if name not in self._outlines:
+            self._outlines[name] = Outline(frozenset(), False, False)  # In case it calls itself.
+            function = self._workshop.load(name)
+            nodes = function.node_def
+            parts = [self.outline(callee) for node in nodes for callee in _callees(node)]
+            self._outlines[name] = Outline(
+                frozenset(node.op for node in nodes).union(*(part.ops for part in parts)),
+                _must_compile(function) or any(part.compiles for part in parts),
+                any(map(_is_seeded, nodes)) or any(part.seeded for part in parts),
+            )
+        return self._outlines[name]
+
+    def function(self, name: str, caller: Node | None = None) -> str:
+        """The name of the function to run for `name`: a twin's if an edit changed it, else its own."""
+        if original_names(name) != name:  # An edit made it.
+            return name
+        no_xla = self._workshop.variant.no_xla
+        if not (self._holds_edited_ops(name) or (no_xla and self.outline(name).compiles)):
+            return name
+        if any(body.name == name for body in _bodies_above(caller)):
+            return name
+        body = Body(self._workshop, name, caller)
+        if _must_compile(body.proto) or (caller is not None and _must_compile(caller.proto)):
+            if not (no_xla or self._must_leave_xla(body)):
+                self._inspect_compiled(body)
+                return name
+            body.proto.attr.pop(graphs.MUST_COMPILE, None)
+            body.changed = body.formerly_xla = self._uncompiled = True
+        for node in list(body.nodes.values()):
+            for edit in self._edits:
+                if node.op in edit.ops:
+                    edit.apply(node)
+        for node in list(body.nodes.values()):
+            body.changed |= self.callees(node.proto, node)
+        if not body.changed:
+            return name
+        # Grappler may swap a function for another that claims to do the same, taps and all.
+        for claim in ("api_implements", "api_preferred_device", "_implements"):
+            body.proto.attr.pop(claim, None)
+        return self._workshop.define(body.proto)
+
+    def callees(self, proto: Any, caller: Node | None = None) -> bool:
+        """Point a `NodeDef` at the twins of the functions that it calls. Tells whether there are any."""
+        before = list(_callees(proto))
+        if _calls_by_name(proto):
+            proto.op = self.function(proto.op, caller)
+        for reference in _references(proto):
+            reference.name = self.function(reference.name, caller)
+        changed = before != list(_callees(proto))
+        if changed:
+            proto.attr.pop(graphs.MUST_COMPILE, None)
+        return changed
+
+    def _holds_edited_ops(self, name: str) -> bool:
+        return not self._edited_ops.isdisjoint(self.outline(name).ops)
+
+    def _must_leave_xla(self, body: Body) -> bool:
+        for edit, node in self._survey(body):
+            if edit.leaves_xla is not None and edit.leaves_xla(node):
+                node.notice(
+                    "xla-uncompiled",
+                    "XLA cannot compile this line, so tfnb ran the function around it uncompiled. It may be "
+                    "slower, and rounding and random numbers may differ. Remove the line to compile it again.",
+                )
+                return True
+        return False
+
+    def _inspect_compiled(self, body: Body) -> None:
+        for edit, node in self._survey(body):
+            if edit.inspect_compiled is not None:
+                edit.inspect_compiled(node)
+
+    def _survey(self, body: Body) -> Iterator[tuple[Edit, Node]]:
+        """Each node in and below `body` that an edit cares for."""
+        for node in body.nodes.values():
+            yield from ((edit, node) for edit in self._edits if node.op in edit.ops)
+            for callee in filter(self._holds_edited_ops, _callees(node.proto)):
+                if all(above.name != callee for above in _bodies_above(node)):
+                    yield from self._survey(Body(self._workshop, callee, node))
+
+
+def _load_edits(notices: list[Notice]) -> list[Edit]:
+    edits = []
+    for name in EDITS:
+        try:
+            edits.append(resolve_name(name))
+        except (ImportError, AttributeError) as error:
+            message = f"tfnb cannot follow all that graphs do in this TensorFlow ({error}). Update tfnb."
+            notices.append(Notice("text-only", message))
+    return edits
+
+
+def _bodies_above(node: Node | None) -> Iterator[Body]:
+    while node is not None:
+        yield node.body
+        node = node.body.caller
+
+
+def _must_compile(proto: Any) -> bool:
+    return graphs.MUST_COMPILE in proto.attr and bool(proto.attr[graphs.MUST_COMPILE].b)
+
+
+def _calls_by_name(node: Any) -> bool:
+    try:
+        graphs.op_signature(node.op)
+    except LookupError:
+        return True
+    return False
+
+
+@cache
+def _function_attrs(op: str) -> tuple[str, ...]:
+    return tuple(attr.name for attr in graphs.op_signature(op).attr if "func" in attr.type)
+
+
+def _references(node: Any) -> Iterator[Any]:
+    """The `NameAttrList`s by which a node names functions."""
+    for name in () if _calls_by_name(node) else _function_attrs(node.op):
+        if name in node.attr:
+            attr = node.attr[name]
+            yield from (reference for reference in (attr.func, *attr.list.func) if reference.name)
+
+
+def _callees(node: Any) -> Iterator[str]:
+    if _calls_by_name(node):
+        yield node.op
+    yield from (reference.name for reference in _references(node))
+
+
+def _is_seeded(node: Any) -> bool:
+    return any(name in node.attr and node.attr[name].i for name in ("seed", "seed2"))
