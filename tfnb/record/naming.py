@@ -19,7 +19,7 @@ _COUNTER = re.compile(
     re.VERBOSE,
 )
 _EMPTY_BRACKETS = re.compile(r"\(\s*\)|\[\s*\]")
-_LOOSE_PUNCTUATION = re.compile(r"[\s:=]*[\s:=,]\0[\s,:]*|\0[\s,:]*")
+_LOOSE_PUNCTUATION = re.compile(r"[\s:=]*[\s:=,]\0[\s,:.]*|\0[\s,:.]*")
 
 
 @lru_cache(maxsize=4096)

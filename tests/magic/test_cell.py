@@ -1,0 +1,191 @@
+"""The magic in a real kernel. Where it can, a test runs the same cell with and without it."""
+
+import re
+
+import pytest
+
+from tests.kernel import start_kernel
+
+SERIES = "{name: [r.value.tolist() for r in series] for name, series in tfnb.last_run().items()}"
+
+
+@pytest.fixture(scope="module")
+def fresh():
+    """A kernel, and what it had imported after `%load_ext` and after a first cell without TensorFlow."""
+    heavy = "[name for name in ('tensorflow', 'matplotlib') if name in __import__('sys').modules]"
+    with start_kernel() as kernel:
+        kernel.ok("%load_ext tfnb")
+        imported = [kernel.value(heavy)]
+        kernel.ok("%%tfprint\nimport tfnb")
+        imported.append(kernel.value(heavy))
+        kernel.ok("%%tfprint -o first\nimport tensorflow as tf\ntf.print('x', tf.range(3))")
+        yield kernel, imported
+
+
+@pytest.fixture
+def kernel(fresh):
+    return fresh[0]
+
+
+def test_loading_imports_neither_tensorflow_nor_matplotlib(fresh):
+    assert fresh[1] == [[], []]
+
+
+def test_the_cell_that_imports_tensorflow_is_captured(kernel):
+    assert kernel.value("first['x'][0].value.tolist()") == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = 2\na * 3",
+        "6 * 7;",
+        "import asyncio\nawait asyncio.sleep(0)\n'awaited'",
+        "!echo from the shell",
+        "here = %pwd\nlen(here) > 0",
+        "print('out')\nimport sys; print('err', file=sys.stderr)",
+        "  a = 1\n  a + 1",
+        "from __future__ import annotations\ndef f(x: Unknown): ...\nf.__annotations__",
+        "import keras\nkeras.utils.Progbar(None, verbose=2).update(1, finalize=False)",
+        "def f():\n    raise KeyError('k')\n\nf()",
+        "x = (",
+        "if True:\n        a = 1\n    b = 2",
+        "raise SystemExit(3)",
+    ],
+)
+def test_the_cell_behaves_as_without_the_magic(kernel, body):
+    def seen(reply):
+        tracebacks = [re.sub(r"In\[\d+\]|%%tfprint|plain", "", text) for text in reply.tracebacks]
+        return reply.status, reply.result, reply.stream(), reply.stream("stderr"), tracebacks
+
+    kernel.ok("import warnings; warnings.filterwarnings('ignore', 'To exit')")
+    assert seen(kernel.run(f"%%tfprint\n{body}")) == seen(kernel.run(f"# plain\n{body}"))
+
+
+@pytest.mark.parametrize(
+    "top", ["%%tfprint\n", "\n\n%%tfprint\n\n", "%%time\n%%tfprint\n", "%%time\n\n%%tfprint --every 1\n\n"]
+)
+def test_lines_are_numbered_as_in_the_editor(kernel, top):
+    reply = kernel.run(top + "tf.print('x', tf.constant(1))\n1 / 0")
+    line = top.count("\n") + 1
+    [traceback] = reply.tracebacks
+    assert reply.status == "error"
+    assert f"-> {line + 1} 1 / 0" in traceback
+    source = kernel.value("(lambda s: (s.line, s.text, s.cell))(tfnb.last_run()['x'].source)")
+    assert source == (line, "tf.print('x', tf.constant(1))", reply.cell_id)
+
+
+def test_a_line_in_an_earlier_cell_points_to_that_cell(kernel):
+    earlier = kernel.ok("\n\ndef report():\n    tf.print('y', tf.constant(1))")
+    kernel.ok("%%tfprint\nreport()")
+    assert kernel.value("(lambda s: (s.line, s.cell))(tfnb.last_run()['y'].source)") == (4, earlier.cell_id)
+
+
+@pytest.mark.parametrize("top", ["%%time\n%%tfprint\n", "%%tfprint\n%%time\n"])
+def test_time_stacks_above_and_below(kernel, top):
+    reply = kernel.ok(top + "tf.print('t', tf.constant(5))\n'done'")
+    assert "Wall time" in reply.stream()
+    assert reply.result == "'done'"
+    assert kernel.value(SERIES) == {"t": [5]}
+    assert kernel.value("tfnb.last_run()['t'].source.line") == 3
+
+
+def test_run_cell_magic_captures_and_returns(kernel):
+    reply = kernel.ok("get_ipython().run_cell_magic('tfprint', '', 'tf.print(\"m\", tf.constant(2))\\n9')")
+    assert (reply.result, kernel.value(SERIES)) == ("9", {"m": [2]})
+
+
+def test_a_magic_that_does_not_run_its_body_starts_no_capture(kernel):
+    kernel.ok("before = tfnb.last_run()")
+    kernel.ok("%%writefile cell.txt\n%%tfprint\npass")
+    assert kernel.value("tfnb.last_run() is before, open('cell.txt').read()") == (True, "%%tfprint\npass\n")
+
+
+@pytest.mark.parametrize("top", ["%%tfprint\n", "%%time\n%%tfprint\n"])
+def test_autograph_finds_the_source(kernel, top):
+    body = "@tf.function\ndef count(n):\n    for i in tf.range(n):\n        if i > 0:\n            tf.print('i', i)\n"
+    reply = kernel.ok(top + body + "count(tf.constant(3))")
+    assert "AutoGraph" not in reply.stream() + reply.stream("stderr")
+    assert kernel.value(SERIES) == {"i": [1, 2]}
+
+
+def test_what_came_before_a_failure_is_bound_and_shown(kernel):
+    reply = kernel.run("%%tfprint -o kept\ntf.print('before', tf.constant(1.5))\nraise ValueError")
+    assert reply.status == "error"
+    assert "before" in reply.display["text/plain"]
+    assert kernel.value("kept.text") == "before 1.5\n"
+
+
+@pytest.mark.parametrize("wait", ["time.sleep(200)", "await asyncio.sleep(200)"])
+def test_an_interrupt_stops_the_cell_and_keeps_its_prints(kernel, wait):
+    def interrupt(message):
+        if "waiting" in message["content"].get("text", ""):
+            kernel.manager.interrupt_kernel()
+
+    body = f"import asyncio, time\ntf.print('early', tf.constant(1))\nprint('waiting')\n{wait}"
+    reply = kernel.run(f"%%tfprint\n{body}", interrupt)
+    assert reply.status == "error"
+    assert "early" in reply.display["text/plain"]
+    assert "interrupted" in reply.display["text/plain"].lower()
+    assert kernel.ok("tf.print('plain again')").stream().strip() == "plain again"
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("--evry 2", "--evry"),
+        ("--eve 2", "--eve"),
+        ("--every 0", "every"),
+        ("--every", "--every"),
+        ("--match (", "match"),
+        ("--match 'a", "quotation"),
+        ("--crop big", "'big'"),
+        ("--memory lots", "'lots'"),
+        ("-o 1x", "'1x'"),
+        ("--watch a-b", "'a-b'"),
+        ("stray", "stray"),
+    ],
+)
+def test_a_bad_flag_is_one_line_and_the_cell_does_not_run(kernel, flags, named):
+    reply = kernel.run(f"%%tfprint {flags}\nprint('ran')")
+    assert (reply.status, reply.stream(), reply.tracebacks) == ("error", "", [])
+    [line] = reply.stream("stderr").splitlines()
+    assert line.startswith("UsageError: %%tfprint")
+    assert named in line
+
+
+def test_a_capture_that_cannot_start_stops_the_cell(kernel):
+    kernel.ok("open('a_file', 'w').close()")
+    reply = kernel.run("%%tfprint --logdir a_file/logs\nprint('ran')")
+    assert (reply.status, reply.stream()) == ("error", "")
+    assert "a_file/logs" in reply.tracebacks[0]
+    assert kernel.ok("1 + 1").result == "2"
+
+
+def test_flags_take_variables_patterns_and_a_comment(kernel):
+    kernel.ok("n = 2")
+    body = "for i in range(4): tf.print('w11', tf.constant(i), 'w2', tf.constant(i))"
+    kernel.ok("%%tfprint --every $n --match w\\d{2}$  # thinned\n" + body)
+    assert kernel.value(SERIES) == {"w11": [0, 2]}
+
+
+def test_help_lists_the_flags(kernel):
+    [page] = kernel.ok("%%tfprint?").payload
+    assert all(flag in page["data"]["text/plain"] for flag in ("--every N", "--keep-going", "--watch NAME"))
+
+
+def test_unloading_leaves_nothing_and_reloading_doubles_nothing(kernel):
+    hooks = (
+        "(lambda ip, m=get_ipython().input_transformer_manager: [len(m.cleanup_transforms), "
+        "len(m.line_transforms), *map(len, ip.events.callbacks.values())])(get_ipython())"
+    )
+    loaded = kernel.value(hooks)
+    kernel.ok("%reload_ext tfnb")
+    assert kernel.value(hooks) == loaded
+    kernel.ok("%%tfprint\ntf.print('r', tf.constant(1))\n%unload_ext tfnb\ntf.print('plain')")
+    assert kernel.value(SERIES) == {"r": [1]}
+    assert sum(loaded) - sum(kernel.value(hooks)) == 4
+    assert "not found" in kernel.run("%%tfprint\npass").stream("stderr")
+    kernel.ok("%load_ext tfnb")
+    kernel.ok("%%tfprint\nwith tfnb.capture(): pass\ntf.print('again', tf.constant(2))")
+    assert kernel.value(SERIES) == {"again": [2]}
