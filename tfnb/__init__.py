@@ -65,6 +65,9 @@ if not TYPE_CHECKING:  # Type checkers would take any misspelt name for a lazy o
             return import_module("tfnb.testing")
         if name not in _HOMES:
             raise AttributeError(f"module 'tfnb' has no attribute {name!r}")
+        if _HOMES[name].startswith("ops."):
+            # An open capture imports the ops as soon as TensorFlow arrives; they must not be half loaded.
+            import_module("tensorflow")
         globals()[name] = value = getattr(import_module(f"tfnb.{_HOMES[name]}"), name)
         return value
 

@@ -6,14 +6,14 @@ leaves its prints to the text route, and the others go on.
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pkgutil import resolve_name
 
-import tensorflow as tf
-
 from tfnb.capture.hooks import Sink
+from tfnb.capture.importing import once_imported
 from tfnb.record.recorder import Recorder
 
 ROUTES = {
@@ -41,8 +41,7 @@ class _Switchboard:
             self._recorders.append(recorder)
             self._sink.recorder = recorder
             if len(self._recorders) == 1:
-                for subject, route in ROUTES.items():
-                    self._open(recorder, subject, route)
+                self._routes.enter_context(once_imported("tensorflow", self._open_routes))
 
     def disconnect(self, recorder: Recorder) -> None:
         with self._lock:
@@ -54,15 +53,17 @@ class _Switchboard:
                 self._recorders = [other for other in self._recorders if other is not recorder]
                 self._sink.recorder = self._recorders[-1] if self._recorders else None
 
-    def _open(self, recorder: Recorder, subject: str, route: str) -> None:
-        try:
-            self._routes.enter_context(resolve_name(route)(self._sink))
-        except Exception as error:
-            recorder.notice(
-                "text-only",
-                f"tfnb cannot hook {subject} in TensorFlow {tf.__version__} ({error}). What is printed "
-                "there is kept as text only. Update tfnb, or use a TensorFlow that it is tested with.",
-            )
+    def _open_routes(self) -> None:
+        for subject, route in ROUTES.items():
+            try:
+                self._routes.enter_context(resolve_name(route)(self._sink))
+            except Exception as error:
+                version = sys.modules["tensorflow"].__version__
+                self._recorders[-1].notice(
+                    "text-only",
+                    f"tfnb cannot hook {subject} in TensorFlow {version} ({error}). What is printed there "
+                    "is kept as text only. Update tfnb, or use a TensorFlow that it is tested with.",
+                )
 
 
 _SWITCHBOARD = _Switchboard()
