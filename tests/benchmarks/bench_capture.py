@@ -1,0 +1,125 @@
+"""Whole cells in a real kernel, with and without the magic, timed from request to idle."""
+
+import subprocess
+import sys
+from functools import partial
+
+from tests.benchmarks.harness import Result, against, best_times
+from tests.kernel import start_kernel
+
+SETUP = """
+%load_ext tfnb
+import keras, numpy as np, tensorflow as tf
+
+small = tf.random.normal([20])
+
+@tf.function
+def graph_prints(x, n):
+    for _ in tf.range(n):
+        tf.print("x", x)
+
+def eager_prints(n):
+    for _ in range(n):
+        tf.print("x", small)
+
+class Printing(keras.Sequential):
+    def compute_loss(self, *args, **kwargs):
+        loss = super().compute_loss(*args, **kwargs)
+        tf.print("loss", loss, "weights", self.layers[0].kernel)
+        return loss
+
+def compiled(kind):
+    model = kind([keras.layers.Dense(1000, activation="relu"), keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    return model
+
+printing, quiet = compiled(Printing), compiled(keras.Sequential)
+rng = np.random.default_rng(0)
+x, y = rng.normal(size=(9600, 1000)).astype("float32"), rng.normal(size=(9600, 1)).astype("float32")
+pipeline = tf.data.Dataset.from_tensor_slices(x).map(tf.tanh).shuffle(256).batch(8).repeat(4).prefetch(2)
+large, larger = tf.random.normal([10**6]), tf.random.normal([10**7])
+"""
+FIT = ".fit(x, y, batch_size=32, verbose=0);"
+
+RETAINED = """
+import resource, sys, tensorflow as tf, tfnb
+count, size = map(int, sys.argv[1:])
+x = tf.random.normal([size])
+@tf.function
+def prints(n):
+    for i in tf.range(n):
+        tf.print("x", x)
+with tfnb.capture():
+    prints(tf.constant(1))
+with tfnb.capture() as run:
+    before = int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+    prints(tf.constant(count))
+assert run["x"].count == count
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
+"""
+IMPORT = """
+import time
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+start = time.perf_counter()
+shell.run_cell({!r})
+print(time.perf_counter() - start)
+"""
+
+
+def _printed(script, *arguments):
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return float(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def _cells(kernel):
+    def times(*cells, rounds=5):
+        works = [partial(kernel.ok, cell) for cell in cells]
+        best_times(*works, rounds=1)  # Tracing and imports happen once.
+        return best_times(*works, rounds=rounds)
+
+    def with_and_without(cell, rounds=5):
+        return times(f"%%tfprint\n{cell}", cell, rounds=rounds)
+
+    for work, cell, target in [
+        ("2,000 small prints from a graph", "graph_prints(small, tf.constant(2000));", 5),
+        ("2,000 small eager prints", "eager_prints(2000)", 3),
+        ("`fit` that prints loss and 10⁶ weights at each of 300 steps", f"printing{FIT}", 1),
+    ]:
+        ours, plain = with_and_without(cell)
+        yield Result(
+            f"{work}: speed-up over plain", plain / ours, at_least=target, detail=against(ours, plain)
+        )
+
+    for work, cell in [("`fit`", f"quiet{FIT}"), ("`tf.data` pipeline", "for _ in pipeline: pass")]:
+        ours, plain = with_and_without(cell, rounds=11)
+        work = f"{work} that prints nothing: time over plain"
+        yield Result(work, ours / plain, at_most=1.03, detail=against(ours, plain))
+
+    call = "%%tfprint\ngraph_prints({}, tf.constant({}));".format
+    for work, few, many in [
+        ("Ten times the prints (5,000 to 50,000)", call("small", 5_000), call("small", 50_000)),
+        ("Ten times the elements (100 prints, 10⁶ to 10⁷)", call("large", 100), call("larger", 100)),
+    ]:
+        short, long = times(few, many, rounds=3)
+        yield Result(f"{work}: time", long / short, at_most=11, detail=against(long, short))
+
+
+def measure():
+    with start_kernel() as kernel:
+        kernel.ok(SETUP)
+        yield from _cells(kernel)
+
+    load, pyplot = (
+        min(_printed(IMPORT.format(cell)) for _ in range(5))
+        for cell in ("%load_ext tfnb", "import matplotlib.pyplot")
+    )
+    yield Result(
+        "`%load_ext tfnb` over importing pyplot", load / pyplot, at_most=0.1, detail=against(load, pyplot)
+    )
+
+    for work, count, size in [("10⁶ prints of 20 floats", 10**6, 20), ("1,000 prints of 40 MB", 1000, 10**7)]:
+        allowed = 1.25 * 256 + 4 * size / 1e6
+        yield Result(
+            f"{work}: rise in peak memory", _printed(RETAINED, count, size) / 1e6, " MB", at_most=allowed
+        )

@@ -1,0 +1,89 @@
+"""Runs each example in a real kernel, and checks its numbers against NumPy and Keras."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from tests.kernel import start_kernel
+
+NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    with start_kernel() as kernel:
+        yield kernel
+
+
+def execute(kernel, name):
+    """Run a notebook in an empty namespace, and give what its cells displayed, as HTML."""
+    kernel.ok("%reset -f")
+    cells = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells
+    replies = [kernel.ok(cell.source) for cell in cells if cell.cell_type == "code"]
+    kernel.ok("import numpy as np, tfnb")
+    runs = "[value for value in list(globals().values()) if isinstance(value, tfnb.Run)]"
+    assert kernel.value(f"[notice.message for run in {runs} for notice in run.notices]") == []
+    shown = [
+        reply.display or (reply.contents("execute_result") or [{"data": {}}])[0]["data"] for reply in replies
+    ]
+    return "".join(data.get("text/html", "") for data in shown)
+
+
+def test_every_notebook_has_a_test():
+    assert all(f"test_{path.stem}" in globals() for path in NOTEBOOKS.glob("*.ipynb"))
+
+
+def test_tour(kernel):
+    html = execute(kernel, "tour")
+    value = kernel.value
+    assert value("{name: series.count for name, series in training.items()}") == {"loss": 232, "weights": 232}
+    kernel.ok("losses = np.reshape([record.value for record in training['loss']], (8, 29))")
+    epoch_losses = value("np.average(losses, axis=1, weights=[64] * 28 + [5]).tolist()")
+    assert epoch_losses == pytest.approx(value("history.history['loss']"), rel=1e-4)
+    assert epoch_losses[-1] < 0.15 * epoch_losses[0]
+
+    kernel.ok("last = training['weights'][-1]; w = last.value.astype(float)")
+    assert value("last.shape, last.dtype") == ((64, 128), "float32")
+    assert value("float(abs(w - model.layers[0].kernel.numpy()).max())") < 0.01  # One Adam step behind.
+    assert value("last.stats.std") == pytest.approx(value("float(w.std())"))
+    assert value("last.histogram()[:, 2].tolist()") == value("np.histogram(w, 30)[0].tolist()")
+
+    assert value("np.array_equal(picture['photo'][0].value, load_sample_image('china.jpg'))")
+    assert value("hashed['probabilities'][0].hash == tfnb.tensor_hash(probabilities)")
+    assert value("hashed['probabilities'][0].shape") == (1797, 10)
+
+    [failure] = value(
+        "[(f.check, f.count, f.size, f.indices, f.values, f.source.line) for f in checked.failures]"
+    )
+    assert failure == ("assert_non_negative", 1, 115_008, [(1234, 27)], [-0.5], 4)
+    assert "batch[1234, 27] = -0.5" in html
+    assert html.count("data:image/") >= 4
+
+
+def test_hunt_a_nan(kernel):
+    execute(kernel, "hunt_a_nan")
+    assert kernel.value("broken['loss'].first_nonfinite.index") == 26
+    assert kernel.value("broken.training.first_nonfinite_gradient.step") == 25
+    assert kernel.value("last_good.index, last_good.stats.zeros") == (25, 1)
+    assert kernel.value("mended['loss'].first_nonfinite, mended.training.ok") == (None, True)
+
+
+def test_model_does_not_learn(kernel):
+    html = execute(kernel, "model_does_not_learn")
+
+    def last_parts(names):
+        return sorted("/".join(name.split("/")[-2:]) for name in kernel.value(f"faulty.training.{names}"))
+
+    assert last_parts("unchanged") == ["features/bias", "features/kernel"]
+    assert last_parts("stale_statistics") == ["norm/moving_mean", "norm/moving_variance"]
+    assert last_parts("untracked")[0].endswith("temperature")
+    assert "training=True" in html
+    assert kernel.value("report.ok")
+
+
+def test_where_runs_diverge(kernel):
+    html = execute(kernel, "where_runs_diverge")
+    assert kernel.value("comparison.first.name, comparison.first.index") == ("gradient", 7)
+    assert kernel.value("refactored['logits'][7].shape") == (5, 10)
+    assert "gradient" in html
