@@ -1,0 +1,131 @@
+"""PrintIdentity's line, made and written by Python, and the place where a capture listens to it.
+
+Python prints every eager call, and prints from graphs where the native op is not to be had. Importing this
+module does not load that op.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import IO, Any
+
+from numpy.typing import NDArray
+
+from tfnb.summary.text import format_values, hash_values
+
+if sys.platform != "win32":
+    import fcntl
+
+NODE_NAME = "PrintIdentityInPython"
+
+
+@dataclass(frozen=True, eq=False)
+class Printed:
+    """One firing of PrintIdentity. Nothing writes to `value` afterwards."""
+
+    value: NDArray[Any]
+    msg: str
+    filename: str
+    hashed: bool
+    stack: Sequence[Any] | None = None  # Where a graph's node was made. None if eager: see the live frames.
+    device: str = ""
+
+    @cached_property
+    def hash(self) -> int | None:
+        return hash_values(self.value) if self.hashed else None
+
+    @cached_property
+    def line(self) -> bytes:
+        body = format_values(self.value) if self.hash is None else b"%d" % self.hash
+        return b"Tensor(%s): %s\n" % (self.msg.encode(errors="surrogateescape"), body)
+
+    @property
+    def path(self) -> str | None:
+        return f"{self.filename}.tensorout" if self.filename else None
+
+
+Listener = Callable[[Printed], bool]
+
+_LISTENERS: list[Listener] = []
+_STDOUT_LOCK = threading.RLock()
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Tell `listener` of each print. If it returns true, the line is kept from standard output."""
+    _LISTENERS.append(listener)
+    try:
+        yield
+    finally:
+        _LISTENERS.remove(listener)
+
+
+def listened_to() -> bool:
+    return bool(_LISTENERS)
+
+
+def is_python_print(node_name: str) -> bool:
+    """Whether a `PyFunc` node stands in for the native op."""
+    return re.search(rf"(^|/){NODE_NAME}(_\d+)*$", node_name) is not None
+
+
+def emit(printed: Printed) -> None:
+    """Print, by way of the latest listener."""
+    taken = any(listener(printed) for listener in _LISTENERS[-1:])
+    if printed.filename or not taken:
+        write(printed)
+
+
+def write(printed: Printed) -> None:
+    """Write the whole line and flush it, under the locks that the native op takes. Raises OSError."""
+    if printed.path:
+        _append(printed.path, printed.line)
+    elif sys.stdout is not None:
+        _show(sys.stdout, printed.line)
+
+
+def _append(path: str, line: bytes) -> None:
+    with open(path, "ab", buffering=0) as file, _locked(file, "flock") as locked:
+        start = os.fstat(file.fileno()).st_size
+        rest = memoryview(line)
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except BaseException:
+            if locked:
+                with suppress(OSError):
+                    file.truncate(start)  # Half a line would swallow the next one.
+            raise
+
+
+def _show(stream: IO[str], line: bytes) -> None:
+    # Workers inherit one open standard output, to which `flock` would admit them all.
+    with _STDOUT_LOCK, _locked(stream, "lockf"):
+        stream.flush()
+        if (binary := getattr(stream, "buffer", None)) is not None:
+            binary.write(line)
+        else:
+            stream.write(line.decode(errors="replace"))
+        stream.flush()
+
+
+@contextmanager
+def _locked(file: IO[Any], function: str) -> Iterator[bool]:
+    """Hold one of `fcntl`'s locks on a file. Gives false, and goes on, where there are no locks."""
+    locked = False
+    if sys.platform != "win32":
+        with suppress(OSError, TypeError, ValueError):  # The last two: a stream with no descriptor.
+            getattr(fcntl, function)(file, fcntl.LOCK_EX)
+            locked = True
+    try:
+        yield locked
+    finally:
+        if locked:
+            getattr(fcntl, function)(file, fcntl.LOCK_UN)
