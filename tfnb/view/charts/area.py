@@ -1,0 +1,142 @@
+"""A plot area: a box of a figure with a scale along each side.
+
+It stands in for matplotlib's `Axes`, which takes several times as long to build and draw, mostly for its
+ticks, and takes its look from the user's `rcParams`. Time spent here is taken from the user's training.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from matplotlib.text import Text
+from matplotlib.transforms import Affine2D, Bbox, TransformedBbox
+from numpy.typing import ArrayLike
+
+from tfnb.view.charts import theme
+from tfnb.view.charts.canvas import text_width
+from tfnb.view.charts.scale import Floats, Scale, Tick
+
+Side = Literal["left", "center", "right"]
+
+TOP, BOTTOM, RIGHT = 22, 24, 14  # Margins, with room for a caption above and tick labels below.
+_TICK = 4
+_FONT = FontProperties(theme.FONT, "normal", "normal", "normal", "normal", theme.FONT_SIZE)
+
+
+def label_room(labels: Sequence[str]) -> int:
+    """The left margin that tick labels need."""
+    return round(max([24, *map(text_width, labels)])) + 2 * _TICK + 2
+
+
+@dataclass(frozen=True, slots=True)
+class Area:
+    """`left` and `top` are pixels from the figure's top left corner, as in the browser."""
+
+    figure: Figure
+    left: float
+    top: float
+    width: float
+    height: float
+    x: Scale
+    y: Scale
+
+    @property
+    def right(self) -> float:
+        return self.left + self.width
+
+    @property
+    def bottom(self) -> float:
+        return self.top + self.height
+
+    def across(self, values: ArrayLike) -> Floats:
+        return self.left + self.width * self.x.fractions(values)
+
+    def down(self, values: ArrayLike) -> Floats:
+        return self.bottom - self.height * self.y.fractions(values)
+
+    def stroke(
+        self, xs: ArrayLike, ys: ArrayLike, colour: str, width: float = 1, clip: bool = True, **style: Any
+    ) -> None:
+        """A line through points in pixels. NaN breaks it."""
+        self._path(xs, ys, clip, facecolor="none", edgecolor=colour, linewidth=width, **style)
+
+    def fill(self, xs: ArrayLike, ys: ArrayLike, colour: str, **style: Any) -> None:
+        self._path(xs, ys, True, facecolor=colour, edgecolor="none", linewidth=0, **style)
+
+    def segments(
+        self, start: tuple[ArrayLike, ArrayLike], end: tuple[ArrayLike, ArrayLike], colour: str, **style: Any
+    ) -> None:
+        """Separate straight lines, as one artist."""
+        x0, y0, x1, y1, gap = np.broadcast_arrays(*start, *end, np.nan)
+        xs, ys = np.stack([x0, x1, gap], -1), np.stack([y0, y1, gap], -1)
+        self.stroke(xs.ravel(), ys.ravel(), colour, **{"clip": False, **style})
+
+    def dots(self, xs: Floats, ys: Floats, colour: str, size: float, gid: str | None = None) -> None:
+        inside = (self.top - 1 <= ys) & (ys <= self.bottom + 1)
+        xs, ys = xs[inside], ys[inside]
+        self.segments((xs, ys), (xs + 0.1, ys), colour, width=size, capstyle="round", gid=gid)
+
+    def write(
+        self, x: float, y: float, text: str, side: Side = "left", colour: str = theme.INK, gid: str = ""
+    ) -> None:
+        """Plain text whose middle is at height `y`. With a gid it is drawn even if empty, for the browser."""
+        y = self.figure.bbox.height - y - 0.36 * theme.FONT_SIZE
+        blank = "\N{NO-BREAK SPACE}" if gid else ""
+        plain: dict[str, Any] = {
+            "usetex": False,
+            "parse_math": False,
+            "fontproperties": _FONT,
+            "color": colour,
+        }
+        self._add(Text(x, y, text or blank, horizontalalignment=side, gid=gid or None, **plain))
+
+    def caption(self, text: str, side: Side = "left", gid: str = "") -> None:
+        self.write(self.left if side == "left" else self.right, self.top - 12, text, side, gid=gid)
+
+    def x_axis(self, ticks: Sequence[Tick], gid: str = "") -> None:
+        """With a gid, the nth label gets the gid `{gid}-{n}`."""
+        xs, base = _crisp(self.across([value for value, _ in ticks])), self.bottom + 0.5
+        self.segments((self.left, base), (self.right, base), theme.INK, alpha=0.6)
+        self.segments((xs, base), (xs, base + _TICK), theme.INK, alpha=0.6)
+        for n, (x, (_, label)) in enumerate(zip(xs.tolist(), ticks, strict=True)):
+            x = min(x, self.figure.bbox.width - text_width(label) / 2)
+            self.write(x, base + 13, label, "center", gid=gid and f"{gid}-{n}")
+
+    def y_axis(self, ticks: Sequence[Tick], gid: str = "", labelled: bool = True) -> None:
+        """Grid lines, which take the place of a spine."""
+        ys = _crisp(self.down([value for value, _ in ticks]))
+        self.segments((self.left, ys), (self.right, ys), theme.INK, alpha=0.16)
+        for n, (_, label) in enumerate(ticks if labelled else ()):
+            self.write(self.left - _TICK - 2, float(ys[n]), label, "right", gid=gid and f"{gid}-{n}")
+
+    def _path(self, xs: ArrayLike, ys: ArrayLike, clip: bool, **style: Any) -> None:
+        height = self.figure.bbox.height
+        # Tenths of a pixel are all that the eye needs, and they halve the size of the SVG.
+        points = np.column_stack([xs, height - np.asarray(ys, float)]).round(1)
+        patch = PathPatch(Path(points), snap=False, antialiased=True, joinstyle="round", **style)
+        if clip:
+            box = Bbox.from_bounds(self.left, height - self.bottom - 1, self.width, self.height + 2)
+            patch.set_clip_box(TransformedBbox(box, self._pixels()))
+        self._add(patch)
+
+    def _add(self, artist: Artist) -> None:
+        artist.set_transform(self._pixels())
+        artist.set_path_effects([])
+        artist.set_sketch_params(None)
+        self.figure.add_artist(artist)
+
+    def _pixels(self) -> Any:
+        """From CSS pixels to those of the output, whose density is chosen after drawing."""
+        return Affine2D().scale(1 / 72) + self.figure.dpi_scale_trans
+
+
+def _crisp(pixels: Floats) -> Floats:
+    return np.floor(pixels) + 0.5

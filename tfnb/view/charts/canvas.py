@@ -1,0 +1,106 @@
+"""Matplotlib figures, measured in CSS pixels, and their way out as PNG or inline SVG.
+
+Figures are drawn while the user's own code may be using matplotlib, so nothing here touches pyplot or
+`rcParams`. Matplotlib is not thread-safe: hold `LOCK` from `new_figure` until `png` or `svg` returns.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+import threading
+from typing import Any
+
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_svg import RendererSVG
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.text import Text
+
+from tfnb.view.charts import theme
+
+LOCK = threading.RLock()
+_DPI = 72  # So that a point is a pixel.
+_PROLOGUE = re.compile(
+    r"\A.*?</defs>", re.DOTALL
+)  # It ends with a style rule that would reach the whole page.
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """An empty, transparent figure. Font sizes and line widths in it are in pixels too."""
+    return Figure((width / _DPI, height / _DPI), _DPI, frameon=False, layout="none")
+
+
+def text_width(text: str, size: float = theme.FONT_SIZE) -> float:
+    """About how wide `text` is. Only the browser knows the font, so this is on the generous side."""
+    return sum(1.0 if ord(char) >= 0x2E80 else 0.62 for char in text) * size
+
+
+def png(figure: Figure, density: float = 1.0) -> bytes:
+    """The figure with `density` image pixels to a CSS pixel. Its text is never read as TeX."""
+    for text in figure.findobj(Text):
+        text.set(parse_math=False, usetex=False, text=_drawable(text.get_text(), text.get_fontproperties()))
+    figure.set_dpi(_DPI * density)
+    stream = io.BytesIO()
+    canvas: Any = FigureCanvasAgg(figure)
+    canvas.print_png(stream, metadata={"Software": None}, pil_kwargs={"compress_level": 3})
+    return stream.getvalue()
+
+
+def svg(figure: Figure) -> str:
+    """The figure as an element of a page: an artist's gid is its group's class, and text stays text."""
+    width, height = (round(side) for side in figure.bbox.size)
+    stream = io.StringIO()
+    renderer = _InlineRenderer(width, height, stream)
+    figure.draw(renderer)
+    renderer.finalize()
+    body = _PROLOGUE.sub("", stream.getvalue(), count=1).replace(f": {theme.INK}", ": currentColor")
+    size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} stroke-linejoin="round">{body}'
+
+
+def _drawable(text: str, properties: FontProperties) -> str:
+    """`text` with a question mark for each character that the font lacks and matplotlib would warn of."""
+    if text.isascii() and text.isprintable():
+        return text
+    font = get_font(findfont(properties))
+    return "".join(char if char == "\n" or font.get_char_index(ord(char)) else "?" for char in text)
+
+
+class _InlineRenderer(RendererSVG):
+    """Leaves fonts to the browser. `svg.fonttype` would too, but that setting is shared with the user."""
+
+    def open_group(self, s: str, gid: str | None = None) -> None:
+        self.writer.start("g", {"class": gid} if gid else {})
+
+    def get_text_width_height_descent(
+        self, s: str, prop: FontProperties, ismath: object
+    ) -> tuple[float, float, float]:
+        size = prop.get_size_in_points()
+        return text_width(s, size), size, 0.2 * size
+
+    def draw_text(
+        self,
+        gc: Any,
+        x: float,
+        y: float,
+        s: str,
+        prop: FontProperties,
+        angle: float,
+        ismath: object = False,
+        mtext: Text | None = None,
+    ) -> None:
+        size, colour = prop.get_size_in_points(), to_hex(gc.get_rgb())
+        side = mtext.get_horizontalalignment() if mtext else "left"
+        anchor, shift = {"left": ("start", 0), "center": ("middle", 0.5), "right": ("end", 1)}[side]
+        attributes = {
+            "x": f"{x + shift * text_width(s, size):.1f}",
+            "y": f"{y:.1f}",
+            "text-anchor": anchor,
+            "font-size": f"{size:g}",
+            "fill": "currentColor" if colour == theme.INK else colour,
+        }
+        if angle:
+            attributes["transform"] = f"rotate({-angle:g} {x:.1f} {y:.1f})"
+        self.writer.element("text", s, attributes)

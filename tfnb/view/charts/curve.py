@@ -1,0 +1,88 @@
+"""A scalar over time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tfnb.record.series import Series
+from tfnb.view.charts import marks, theme
+from tfnb.view.charts.area import RIGHT, Area
+from tfnb.view.charts.canvas import new_figure
+from tfnb.view.charts.chart import Chart
+from tfnb.view.charts.scale import Floats, Scale
+from tfnb.view.charts.settings import ScaleKind, Settings
+from tfnb.view.charts.smoothing import Smoother
+from tfnb.view.charts.timeline import Timeline
+from tfnb.view.charts.wording import number, shorten
+
+_DOTTED = 40  # Up to this many points, each is marked.
+
+
+def draw_curve(
+    series: Series, timeline: Timeline, settings: Settings, smoother: Smoother, other: Timeline | None
+) -> Chart:
+    """`other` is the timeline of the overlaid series."""
+    values = _heights(timeline)
+    weight = settings.smoothing if settings.smoothing is not None else 0.6 if len(series) >= 100 else 0.0
+    smooth = smoother.at(timeline.records, weight) if weight else values
+    shown = values if other is None else np.concatenate([values, _heights(other)])
+    shown = shown[np.isfinite(shown)]
+    kind = settings.scale or _best_kind(series, shown)
+    scale = _value_scale(shown, kind, settings)
+
+    figure = new_figure(settings.width, marks.HEIGHT)
+    whole = timeline.selected.dtype.startswith(("int", "uint", "bool"))
+    area = marks.time_area(figure, settings.width - RIGHT, timeline, scale, scale.ticks(6, whole))
+    xs = area.across(timeline.xs)
+    notes = ["magnitude"] if timeline.selected.dtype.startswith("complex") else []
+    if other is not None and settings.overlay is not None:
+        style = {"linestyle": (0, (4, 2)), "gid": "overlay"}
+        area.stroke(area.across(other.xs), area.down(_heights(other)), theme.ORANGE, 1.4, True, **style)
+        notes.append(f"dashed: {shorten(settings.overlay.name, 30)}")
+    if weight:
+        area.stroke(xs, area.down(values), theme.BLUE, alpha=0.3, gid="raw")
+        notes.append(f"smoothed by {weight:g}")
+    _draw_line(area, xs, area.down(smooth))
+    if kind == "log" and (shown <= 0).any():
+        notes.append("values ≤ 0 left out")
+    area.caption(" · ".join(notes))
+    marks.mark_nonfinite(area, timeline)
+    marks.draw_cursor(area, timeline)
+    at = [timeline.position]
+    area.dots(xs[at], area.down(values[at]), theme.BLUE, 7, gid="point")
+    remarks = [f"smoothed {number(value)}" if value == value else "" for value in smooth] if weight else []
+    return Chart("curve", figure, kind, area, points=values.tolist(), remarks=remarks, smoothing=weight)
+
+
+def _heights(timeline: Timeline) -> Floats:
+    return np.array([record.stats.mean for record in timeline.records], float)
+
+
+def _draw_line(area: Area, xs: Floats, ys: Floats) -> None:
+    area.stroke(xs, ys, theme.BLUE, 1.6, gid="curve")
+    drawn = np.pad(np.isfinite(ys), 1)
+    dotted = drawn[1:-1] & ((len(xs) <= _DOTTED) | ~(drawn[:-2] | drawn[2:]))  # A lone point makes no line.
+    area.dots(xs[dotted], ys[dotted], theme.BLUE, 4)
+
+
+def _best_kind(series: Series, values: Floats) -> ScaleKind:
+    """Logarithmic for ratios, and where a linear axis would flatten most of the run."""
+    if series.kind == "watch" and series.name.startswith("update_ratio/") and (values > 0).any():
+        return "log"
+    return "log" if values.size and values.min() > 0 and values.max() / 1000 > np.median(values) else "linear"
+
+
+def _value_scale(values: Floats, kind: ScaleKind, settings: Settings) -> Scale:
+    values = np.clip(values[values > 0] if kind == "log" else values, -1e300, 1e300)
+    sizes = np.abs(values[values != 0])
+    knee = float(np.quantile(sizes, 0.1)) if kind == "symlog" and sizes.size else 1.0
+    if settings.zoom is not None and (kind != "log" or settings.zoom[0] > 0):
+        return Scale.spanning(*settings.zoom, kind, knee)
+    if not values.size:
+        return Scale.spanning(0.1 if kind == "log" else 0, 1, kind)
+    scale = Scale.spanning(values.min(), values.max(), kind, knee)
+    if settings.hide_outliers:
+        low, high = np.quantile(values, [0.05, 0.95], method="nearest")
+        fence = Scale.spanning(low, high, kind, knee).padded(0.2)
+        scale = Scale.spanning(max(fence.low, scale.low), min(fence.high, scale.high), kind, knee)
+    return scale.padded()

@@ -1,0 +1,44 @@
+"""The moving average of a scalar series."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from operator import attrgetter
+
+import numpy as np
+
+from tfnb.record.series import Record, Series
+from tfnb.view.charts.scale import Floats
+
+
+class Smoother:
+    """TensorBoard's debiased moving average, over every retained print and not only those that are drawn.
+
+    The drawn prints favour extremes, so their average would be off. A look costs only what is new.
+    """
+
+    def __init__(self, series: Series) -> None:
+        self._series = series
+        self._start(0.0)
+
+    def at(self, records: Sequence[Record], weight: float) -> Floats:
+        held = self._series[:]
+        if weight != self._weight or len(self._indices) > 2 * len(held):
+            self._start(weight)
+        seen = self._indices[-1] if self._indices else -1
+        total, mass = self._sums
+        for record in held[bisect_right(held, seen, key=attrgetter("index")) :]:
+            if finite := math.isfinite(value := record.stats.mean):
+                total, mass = total * weight + value * (1 - weight), mass * weight + (1 - weight)
+            self._indices.append(record.index)
+            self._values.append(total / mass if finite else math.nan)
+        self._sums = total, mass
+        last = len(self._values) - 1
+        return np.array([self._values[min(bisect_left(self._indices, each.index), last)] for each in records])
+
+    def _start(self, weight: float) -> None:
+        self._weight, self._sums = weight, (0.0, 0.0)
+        self._indices, self._values = array("q"), array("d")

@@ -1,0 +1,34 @@
+"""Numbers and users' text, as they read in a chart."""
+
+from __future__ import annotations
+
+from tfnb.summary import Stats
+
+
+def number(value: float, digits: int = 4) -> str:
+    text = f"{value + 0.0:.{digits}g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+    if "e" in text and 1 <= abs(value) < 1e6:
+        text = f"{value:.0f}"
+    return text.replace("-", "−")
+
+
+def compact(count: float) -> str:
+    """A round count: 500, 2k, 1.5M."""
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if count >= size:
+            return f"{count / size:g}{suffix}"
+    return f"{count:g}"
+
+
+def nonfinite(stats: Stats) -> str:
+    """Such as "12 NaN · 3 −Inf"; empty if every value is finite."""
+    counts = {"NaN": stats.nan, "+Inf": stats.posinf, "−Inf": stats.neginf}
+    return " · ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+
+
+def shorten(text: str | bytes, limit: int) -> str:
+    """One printable line of at most `limit` characters."""
+    if isinstance(text, bytes):
+        text = text[: 4 * limit + 4].decode(errors="backslashreplace")
+    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text[: limit + 1])
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
