@@ -1,0 +1,141 @@
+"""Replays the entries of one of tfnb's files into a recorder, which other workers' files may share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from tfnb.files.events import schema
+from tfnb.files.events.container import Inlet, Span
+from tfnb.files.events.feed import Feed, Step
+from tfnb.files.events.schema import Array, Header, Json
+from tfnb.record.recorder import Recorder
+from tfnb.record.series import Record, Series
+from tfnb.summary import Sketch
+
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
+
+
+class Decoder(Feed):
+    def __init__(self, inlet: Inlet, recorder: Recorder, place: str, header: Header) -> None:
+        super().__init__(inlet, recorder, place)
+        self.header = header
+        self.started = self._time = header.started
+        self.outcome = "running"
+        self._series: dict[int, Series] = {}
+        self._failures: dict[int, int] = {}  # Positions in the recording's list.
+        self._waiting: dict[Series, Record] = {}  # Records whose value may still follow.
+        self._handlers: dict[str, Callable[[Json, bytearray], None]] = {
+            "series": self._on_series,
+            "print": self._on_print,
+            "value": self._on_value,
+            "gap": self._on_gap,
+            "failure": self._on_failure,
+            "notice": self._on_notice,
+            "training": self._on_training,
+            "progress": self._on_progress,
+            "end": self._on_end,
+        }
+
+    def steps(self) -> Iterator[Step]:
+        for event in self.inlet.events():
+            try:
+                entries, data = self.inlet.unpack(event)
+                for entry in entries:
+                    if records := entry.get("records"):
+                        self._time = records[0]["time"]
+                    if handler := self._handlers.get(entry["type"]):
+                        yield self._time, partial(self._apply, handler, entry, data)
+            except _MALFORMED as error:
+                self.malformed(error)
+        yield self._time, self._release_all
+
+    def _apply(self, handler: Callable[[Json, bytearray], None], entry: Json, data: bytearray) -> None:
+        try:
+            handler(entry, data)
+        except _MALFORMED as error:
+            self.malformed(error)
+
+    def _on_series(self, entry: Json, data: bytearray) -> None:
+        source = schema.load_source(entry["source"])
+        series = self._series[entry["id"]] = self.recorder.series(
+            self.name(entry["name"]), source, entry["kind"]
+        )
+        if entry["replaces"]:
+            self._release_all()
+            self.recorder.merge([self._series[number] for number in entry["replaces"]], series)
+
+    def _on_print(self, entry: Json, data: bytearray) -> None:
+        tick = self.tick(entry["tick"])
+        self.log(tick, entry["text"])
+        for fields in entry["records"]:
+            series = self._series[fields["series"]]
+            record = Record(
+                index=fields["index"],
+                step=fields["step"],
+                shape=tuple(fields["shape"]),
+                dtype=fields["dtype"],
+                stats=schema.load_stats(fields["stats"]),
+                value=_value(fields["value"], data) if "value" in fields else None,
+                hash=int(fields["hash"]) if "hash" in fields else None,
+                tick=tick,
+                time=fields["time"],
+                sketch=Sketch.from_bytes(bytes(_cut(fields["sketch"], data))) if "sketch" in fields else None,
+            )
+            if series in self._waiting:
+                self.recorder.keep(series, self._waiting.pop(series))
+            if record.sketch is None:
+                self.recorder.keep(series, record)
+            else:
+                self._waiting[series] = record
+
+    def _on_value(self, entry: Json, data: bytearray) -> None:
+        record = self._waiting.get(series := self._series[entry["series"]])
+        if record is not None and record.index == entry["index"]:
+            record.value = _value(entry["value"], data)
+            self.recorder.keep(series, self._waiting.pop(series))
+
+    def _release_all(self) -> None:
+        for series, record in self._waiting.items():
+            self.recorder.keep(series, record)
+        self._waiting.clear()
+
+    def _on_gap(self, entry: Json, data: bytearray) -> None:
+        self.recorder.recording.log.skip(entry["lines"])
+
+    def _on_failure(self, entry: Json, data: bytearray) -> None:
+        failure, failures = schema.load_failure(entry), self.recorder.recording.failures
+        if self.place:
+            headline = self.said(failure.explanation.headline or failure.message)
+            failure = replace(failure, explanation=replace(failure.explanation, headline=headline))
+        position = self._failures.setdefault(entry["id"], len(failures))
+        failures[position : position + 1] = [failure]
+
+    def _on_notice(self, entry: Json, data: bytearray) -> None:
+        notice = schema.load_notice(entry)
+        self.recorder.notice(notice.code, self.said(notice.message), notice.source)
+
+    def _on_training(self, entry: Json, data: bytearray) -> None:
+        recording, findings = self.recorder.recording, schema.load_findings(entry)
+        if not self.place or recording.training is None or recording.training.ok:  # Bad news stays.
+            recording.training = findings
+
+    def _on_progress(self, entry: Json, data: bytearray) -> None:
+        self.prints = max(self.prints, entry["prints"])
+        for number, count in entry["counts"]:
+            self._series[number].count = max(self._series[number].count, count)
+
+    def _on_end(self, entry: Json, data: bytearray) -> None:
+        self.outcome, self.error, self.ended = entry["outcome"], entry["error"], entry["ended"]
+
+
+def _value(fields: Json, data: bytearray) -> Array | None:
+    return schema.load_array(fields["dtype"], fields["shape"], _cut(fields["data"], data))
+
+
+def _cut(span: Span, data: bytearray) -> bytearray:
+    start, stop = span
+    if not 0 <= start <= stop <= len(data):
+        raise ValueError(f"bytes {start} to {stop} are not in its parcel")
+    return data[start:stop]

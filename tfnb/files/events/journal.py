@@ -1,0 +1,206 @@
+"""Streams a run to its file from a thread of its own.
+
+A print costs its own thread one append to a queue. If the writer falls behind, that thread waits, which
+bounds the queue and what a kill can lose. If the writer hangs, prints pass it by and are counted.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tfnb.files.events.encoder import Encoder, Item
+from tfnb.files.events.schema import Array
+from tfnb.record.notice import Notice
+from tfnb.record.options import DEFAULT_MEMORY
+from tfnb.record.recorder import Recorder
+from tfnb.record.recording import Print
+from tfnb.record.retention import SMALL_BYTES
+from tfnb.record.series import Record, Series
+
+HEARTBEAT_SECONDS = 5.0  # So that a reader can tell a quiet writer from a dead one.
+STALL_SECONDS = 10.0
+_FLUSH_SECONDS = 0.25
+_LAG_SECONDS = 0.5
+_QUEUE_BYTES = 16_000_000
+_QUEUE_PRINTS = 1024
+_LOG_SECONDS = (1.0, 600.0)  # TensorBoard's copy of the log is renewed ever more rarely, within these.
+
+
+class _Queued(NamedTuple):
+    tick: int
+    text: str
+    records: Sequence[Print]
+    values: list[Array | None]
+    weight: int
+    time: float
+
+
+class StreamingJournal:
+    """The recorder's journal, from `start` until `close`."""
+
+    def __init__(self, recorder: Recorder, encoder: Encoder) -> None:
+        memory = recorder.options.memory
+        self._recorder = recorder
+        self._encoder = encoder
+        self._ration = _Ration(encoder, max(memory, DEFAULT_MEMORY))
+        self._room = max(min(_QUEUE_BYTES, memory // 8), 1_000_000)
+        # A remote flush may itself take a second. Training must not wait for each.
+        self._lag = STALL_SECONDS if "://" in encoder.outlet.path else _LAG_SECONDS
+        self._queue: deque[_Queued] = deque()
+        self._put = self._done = 0  # Weights. Each has one writing thread, so neither needs a lock.
+        self._stalled_at = -1
+        self._missed = 0
+        self._closing = self._stopped = False
+        self._work, self._drained = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="tfnb-logdir", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def printed(self, tick: int, text: str, records: Sequence[Print]) -> None:
+        now = time.monotonic()
+        if self._stopped or (self._behind(now) and not self._wait()):
+            self._missed += 1
+            return
+        values = [record.value for _, record in records]
+        size = len(text) + sum(value.nbytes for value in values if value is not None)
+        weight = max(size, self._room // _QUEUE_PRINTS * max(len(records), 1))
+        self._queue.append(_Queued(tick, text, records, values, weight, now))
+        self._put += weight
+        if 2 * (self._put - self._done) > self._room:
+            self._work.set()
+
+    def close(self) -> None:
+        if self._missed and not self._stopped:
+            self._tell(f"{self._missed:,} prints are missing from it, because writing to it hung")
+        self._closing = True
+        self._work.set()
+        done = -1
+        while self._thread.is_alive() and done != (done := self._done):
+            self._thread.join(STALL_SECONDS)
+        if self._thread.is_alive():
+            self._tell("its last prints are not written yet, because writing to it hangs")
+
+    def _behind(self, now: float) -> bool:
+        try:
+            return self._put - self._done > self._room or now - self._queue[0].time > self._lag
+        except IndexError:
+            return False
+
+    def _wait(self) -> bool:
+        """Wait for the writer to catch up. False if it has stopped moving."""
+        while (done := self._done) != self._stalled_at:
+            self._drained.clear()
+            self._work.set()
+            if self._stopped or self._drained.wait(STALL_SECONDS):
+                return not self._stopped
+            if self._done == done:
+                self._stalled_at = done
+        return False
+
+    def _run(self) -> None:
+        try:
+            self._write_until_closed()
+        except Exception as error:
+            self._stopped = True
+            self._queue.clear()
+            self._drained.set()  # First, as a waiting thread holds the lock that a notice needs.
+            self._encoder.outlet.abandon()
+            self._tell(f"it stops here, because writing failed ({describe(error)})")
+
+    def _write_until_closed(self) -> None:
+        recording, encoder = self._recorder.recording, self._encoder
+        version, began = -1, time.monotonic()
+        heartbeat, log_due, logged = began, began + _LOG_SECONDS[0], 0
+        while not (self._closing and not self._queue):
+            if not self._queue:
+                self._work.wait(_FLUSH_SECONDS)
+                self._work.clear()
+            seen, wrote = recording.version, self._write_queued()
+            now = time.monotonic()
+            if now >= log_due and logged != (logged := recording.prints):
+                encoder.boards.show_log(logged, time.time())
+                log_due = now + min(now - began, _LOG_SECONDS[1])
+            if wrote or version != seen or now >= heartbeat:
+                version, heartbeat = seen, now + HEARTBEAT_SECONDS
+                encoder.progress(self._notices())
+                encoder.outlet.flush()
+            if not self._queue:
+                self._drained.set()
+        self._ration.finish()
+        encoder.progress(self._notices())
+        encoder.end()
+
+    def _write_queued(self) -> bool:
+        """Write what is queued now, or as much as there is time for before the next flush."""
+        count, deadline = len(self._queue), time.monotonic() + _FLUSH_SECONDS
+        for _ in range(count):
+            queued = self._queue.popleft()
+            pairs = zip(queued.records, queued.values, strict=True)
+            self._encoder.print(
+                queued.tick, queued.text, [self._ration.item(*one, value) for one, value in pairs]
+            )
+            self._done += queued.weight
+            if time.monotonic() > deadline:
+                break
+        return count > 0
+
+    def _notices(self) -> list[Notice]:
+        """All but those about the memory budget, which the file is not under."""
+        notices = self._recorder.recording.notices[:]
+        return [notice for notice in notices if notice.code != "thinned" or notice.source is not None]
+
+    def _tell(self, what: str) -> None:
+        report(self._recorder, f"The run is not all in {self._encoder.outlet.path}: {what}.")
+
+
+class _Ration:
+    """Chooses the large values to store: all of the first `allowance` bytes, then half as many each time.
+
+    A series' first and last value, and those on each side of its first NaN or infinity, are always chosen.
+    """
+
+    def __init__(self, encoder: Encoder, allowance: int) -> None:
+        self._encoder = encoder
+        self._allowance = allowance
+        self._spent = 0
+        self._arrivals: dict[Series, int] = {}
+        self._unstored: dict[Series, Record] = {}  # Each series' latest record, if its value was passed over.
+        self._spoiled: set[Series] = set()
+
+    def item(self, series: Series, record: Record, value: Array | None) -> Item:
+        previous = self._unstored.pop(series, None)
+        arrival = self._arrivals[series] = self._arrivals.get(series, -1) + 1
+        first_bad = record.stats.first_nonfinite is not None and series not in self._spoiled
+        if first_bad:
+            self._spoiled.add(series)
+            if previous is not None:
+                self._encoder.late_value(series, previous)
+        if value is None or value.nbytes <= SMALL_BYTES:
+            return Item(series, record, value)
+        store = first_bad or arrival % 2 ** (self._spent // self._allowance) == 0
+        if store:
+            self._spent += value.nbytes
+        else:
+            self._unstored[series] = record
+        return Item(series, record, value, store)
+
+    def finish(self) -> None:
+        for series, record in self._unstored.items():
+            self._encoder.late_value(series, record)
+
+
+def describe(error: Exception) -> str:
+    return error.strerror if isinstance(error, OSError) and error.strerror else repr(error)
+
+
+def report(recorder: Recorder, problem: str) -> None:
+    """Give a notice, and log it too: a worker's notices are seen only through the file that failed."""
+    message = f"{problem} Your code went on, and run.save(folder) can still write what is in memory."
+    recorder.notice("internal-error", message)
+    logging.getLogger("tfnb").warning("tfnb: %s", message)

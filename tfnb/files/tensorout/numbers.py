@@ -1,0 +1,168 @@
+"""The numbers of a line, which says neither their type nor their shape.
+
+The type is the first of int64, uint64, float32 and float64 whose values would have been printed as the very
+text that was read. Ten digits identify a float32, so a float32 tensor comes back bit for bit.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfnb import summary
+from tfnb.summary import Sketch, Stats
+from tfnb.summary.text import format_values
+
+Array = NDArray[Any]
+Type = np.dtype[Any]
+
+_FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
+_INTEGER_TEXT = b"0123456789- \t"
+_FLOAT_TEXT = b".e+naif"
+_PAIR = re.compile(r"\([-+.\denaif]+,[-+.\denaif]+\)")
+_UNPAIRED = str.maketrans("(,)", "   ")
+_LARGEST = ("1.797693135e+308", "1.7976931348623157e+308")  # Its ten digits would read as infinity.
+_SHORT = 200  # Characters. Up to here a Python loop beats the fixed cost of NumPy's calls.
+_FLOAT32_LIMIT = 3.4028235e38
+_HALF_UNITS = 0.500005 * 10.0 ** np.arange(-55.0, 31.0)  # Of the tenth digit, from 1e-46 to 1e39.
+
+
+def parse(text: str) -> Array:
+    """The numbers that `text` lists. Raises ValueError if it holds anything else."""
+    data = text.encode("ascii")
+    if not (marks := data.translate(None, _INTEGER_TEXT)) and b"-0" not in data:
+        return _integers(data.split())
+    if not marks.translate(None, _FLOAT_TEXT):
+        return _floats(text.replace(*_LARGEST) if b"+" in marks else text)
+    if not all(map(_PAIR.fullmatch, text.split())):
+        raise ValueError("not numbers")
+    parts = _floats(text.translate(_UNPAIRED).replace(*_LARGEST))
+    return parts.view(np.promote_types(parts.dtype, np.complex64))
+
+
+def widened(values: Array, earlier: Type | None) -> Array:
+    """The values in the type of an earlier print, if that can have printed them: `1` follows `0.5`."""
+    if earlier is None or earlier == values.dtype or earlier.kind != "f":
+        return values
+    least = _least_float(values)
+    return _as(values, np.promote_types(least, earlier)) if least.kind == "f" else values
+
+
+def as_printed(values: Array) -> Array:
+    """Real floats rounded to the ten digits that a file has of them."""
+    text = format_values(values).decode().replace(*_LARGEST)
+    return np.array(text.split(), _FLOAT64)
+
+
+def _integers(tokens: list[bytes]) -> Array:
+    numbers = list(map(int, tokens))
+    try:
+        return np.array(numbers, np.int64)
+    except OverflowError:
+        if min(numbers) < 0 or max(numbers) >> 64:
+            raise ValueError("not integers of one type") from None
+        return np.array(numbers, np.uint64)
+
+
+def _floats(text: str) -> Array:
+    if len(text) > _SHORT:
+        return _narrowed(np.loadtxt([text], comments=None, ndmin=1))  # NumPy's fastest, and it keeps -nan.
+    numbers = list(map(float, text.split()))
+    return np.array(numbers, _FLOAT32 if all(map(_is_float32, numbers)) else _FLOAT64)
+
+
+def _is_float32(number: float) -> bool:
+    if not abs(number) < _FLOAT32_LIMIT:
+        return not math.isfinite(number)
+    return float(f"{float(np.float32(number)):.10g}") == number
+
+
+def _narrowed(wide: Array) -> Array:
+    with np.errstate(all="ignore"):
+        narrow = wide.astype(_FLOAT32)
+        decades = np.clip(np.nan_to_num(np.floor(np.log10(np.abs(wide)))), -46, 39).astype(np.intp)
+        misses = np.abs(narrow - wide) > _HALF_UNITS[decades + 46]
+    return wide if misses.any() or ((narrow == 0) & (wide != 0)).any() else narrow
+
+
+def _least_float(values: Array) -> Type:
+    """The narrowest float type that holds the values; their own if they are too long for a float's text."""
+    if values.dtype.kind in "fc":
+        return values.dtype
+    if values.size and max(-int(values.min()), int(values.max())) >= 10**10:
+        return values.dtype
+    return _FLOAT32 if (values.astype(_FLOAT32) == values).all() else _FLOAT64
+
+
+def _as(values: Array, dtype: Type) -> Array:
+    if values.dtype == _FLOAT32 and dtype == _FLOAT64:  # Go back to the digits, not to the float32 near them.
+        return as_printed(values)
+    return values.astype(dtype, copy=False)
+
+
+class Spool:
+    """The numbers of a line that is too long to parse at once. They wait in a temporary file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.size = 0
+        self._file = file
+        self._pieces = 0
+        self._types: set[Type] = set()
+        self._floats: set[Type] = set()
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> Spool:
+        """Parse consecutive pieces of text, which may part in mid-number."""
+        spool, rest = cls(tempfile.SpooledTemporaryFile(1 << 22)), ""
+        try:
+            for text in texts:
+                whole, _, rest = (rest + text).rpartition(" ")
+                if len(rest) > _SHORT:
+                    raise ValueError("not numbers")
+                spool._add(parse(whole))
+            spool._add(parse(rest))
+        except BaseException:
+            spool.close()
+            raise
+        return spool
+
+    @property
+    def dtype(self) -> Type:
+        if any(dtype.kind in "fc" for dtype in self._types):
+            return reduce(np.promote_types, self._floats)
+        return np.dtype("uint64" if np.dtype("uint64") in self._types else "int64")
+
+    def values(self) -> Array:
+        values, start = np.empty(self.size, self.dtype), 0
+        for piece in self._read():
+            values[start : start + piece.size] = piece
+            start += piece.size
+        return values
+
+    def summarise(self) -> tuple[Stats, Sketch]:
+        """What a record keeps of values that it can't hold."""
+        return summary.summarise_pieces(self._read)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _add(self, piece: Array) -> None:
+        if piece.size:
+            np.save(self._file, piece)
+            self._pieces += 1
+            self.size += piece.size
+            self._types.add(piece.dtype)
+            self._floats.add(_least_float(piece))
+
+    def _read(self) -> Iterator[Array]:
+        self._file.seek(0)
+        dtype = self.dtype
+        for _ in range(self._pieces):
+            yield _as(np.load(self._file), dtype)

@@ -1,0 +1,91 @@
+"""The two ways in which a run gets to event files: saved as it stands, or streamed as it goes."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import groupby
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfnb.files import storage
+from tfnb.files.events.encoder import Encoder, Item
+from tfnb.files.events.journal import StreamingJournal, describe, report
+from tfnb.record.log import Excerpt
+from tfnb.record.recorder import Recorder
+from tfnb.record.recording import Recording
+from tfnb.record.series import Record, Series
+
+
+class _Part(NamedTuple):
+    """Something that happened at one print: text, a record, or a gap in the log just before."""
+
+    tick: int
+    text: str = ""
+    item: Item | None = None
+    gap: int = 0
+
+
+def save(recording: Recording, logdir: storage.Location) -> None:
+    """Write what the recording retains. Raises OSError, and then leaves no half-written run behind."""
+    with recording.lock:
+        excerpt = recording.excerpt()
+        held = {series: series[:] for series in recording.all_series()}
+    encoder = Encoder(recording, storage.path_of(logdir))
+    try:
+        for series in held:
+            encoder.series(series)
+        streams = [_log_parts(excerpt), *(_record_parts(*pair) for pair in held.items())]
+        for tick, group in groupby(heapq.merge(*streams, key=_tick), _tick):
+            parts = list(group)
+            for part in parts:
+                if part.gap:
+                    encoder.gap(part.gap)
+            encoder.print(tick, "".join(part.text for part in parts), [p.item for p in parts if p.item])
+        encoder.progress(recording.notices[:])
+        encoder.end()
+    except BaseException:
+        encoder.outlet.abandon()
+        with suppress(tf.errors.OpError):
+            tf.io.gfile.remove(encoder.outlet.path)
+        raise
+
+
+@contextmanager
+def stream(recorder: Recorder, logdir: storage.Location) -> Iterator[None]:
+    """Write each print of the block within a second. A file that can't be written is a notice."""
+    path = storage.path_of(logdir)
+    try:
+        journal = StreamingJournal(recorder, Encoder(recorder.recording, path))
+    except OSError as error:
+        report(recorder, f"Nothing can be written to {path} ({describe(error)}).")
+        journal = None
+    if journal is None:
+        yield
+        return
+    journal.start()
+    recorder.journal = journal
+    try:
+        yield
+    finally:
+        with recorder.recording.lock:
+            recorder.journal = None
+        journal.close()
+
+
+def _tick(part: _Part) -> int:
+    return part.tick
+
+
+def _log_parts(excerpt: Excerpt) -> Iterator[_Part]:
+    yield from (_Part(*entry) for entry in excerpt.head)
+    if excerpt.skipped:
+        after = excerpt.head[-1].tick + 1 if excerpt.head else 0
+        yield _Part(excerpt.tail[0].tick if excerpt.tail else after, gap=excerpt.skipped)
+    yield from (_Part(*entry) for entry in excerpt.tail)
+
+
+def _record_parts(series: Series, records: Iterable[Record]) -> Iterator[_Part]:
+    return (_Part(record.tick, item=Item(series, record, record.value)) for record in records)
