@@ -6,8 +6,20 @@ The few loops that touch every element exist twice, in `compiled` (C++) and in `
 
 from tfnb.summary.binning import count_between, histogram
 from tfnb.summary.percentiles import quantiles
-from tfnb.summary.sketches import Sketch, sketch
+from tfnb.summary.pieces import summarise_pieces
+from tfnb.summary.sketches import Sketch, sketch, sketch_of_buckets
 from tfnb.summary.statistics import Stats, stats
 from tfnb.summary.strings import most_common
 
-__all__ = ["Sketch", "Stats", "count_between", "histogram", "most_common", "quantiles", "sketch", "stats"]
+__all__ = [
+    "Sketch",
+    "Stats",
+    "count_between",
+    "histogram",
+    "most_common",
+    "quantiles",
+    "sketch",
+    "sketch_of_buckets",
+    "stats",
+    "summarise_pieces",
+]

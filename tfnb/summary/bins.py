@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,12 +33,16 @@ def _linear_grid(low: float, high: float) -> Grid:
     return Grid.over(low, high, _BUCKETS).split(_PARTS)
 
 
+def sample_of(array: Array) -> Array:
+    return array.flat[(_PLACES * array.size).astype(np.intp)]
+
+
 def _log_grid(array: Array, grid: Grid) -> LogGrid:
     """Lay out bins from a little below the bulk's finest detail to where `grid`'s are the narrower.
 
     A sample decides only where the bins lie. Every value is counted.
     """
-    sample = reals(array.flat[(_PLACES * array.size).astype(np.intp)])
+    sample = reals(sample_of(array))
     sample = np.sort(sample[np.isfinite(sample) & (sample != 0)])  # Zeros are often padding.
     top = level(grid.width / grid.scale * 2 * _OCTAVE)
     center, base = 0.0, top - 40 * _OCTAVE
@@ -74,10 +79,14 @@ class Bins:
     log_table: Table
 
     @staticmethod
-    def write(array: Array, low: float, high: float) -> bytes:
+    def write(pieces: Iterable[Array], likeness: Array, low: float, high: float) -> bytes:
         grid = _linear_grid(low, high)
-        log_grid = _log_grid(array, grid)
-        counts, log_counts = kernels.count_both(array, grid, log_grid)
+        log_grid = _log_grid(likeness, grid)
+        counts, log_counts = np.zeros(grid.size, np.int64), np.zeros(log_grid.size, np.int64)
+        for piece in pieces:
+            more, log_more = kernels.count_both(piece, grid, log_grid)
+            counts += more
+            log_counts += log_more
         header = _HEADER.pack(low, high, log_grid.center, log_grid.base, log_grid.side)
         return header + packed(counts) + packed(log_counts)
 
@@ -108,9 +117,7 @@ class Bins:
     def count_bins(self, grid: Grid) -> Counts:
         if parts := self._parts_in(grid):
             return np.diff(self.table.before(np.arange(grid.size + 1) * parts))
-        limits = grid.left(np.arange(grid.size + 1))
-        limits[0], limits[-1] = -math.inf, math.inf
-        return np.diff(self.count_below(limits))
+        return np.diff(self.count_below(grid.limits()))
 
     def count_below(self, limits: Floats) -> Counts:
         inside = np.minimum(np.maximum(limits, self.low), self.high)

@@ -51,6 +51,12 @@ class Grid:
         with np.errstate(over="ignore"):
             return (bins * self.width + self.origin) / self.scale
 
+    def limits(self) -> Floats:
+        """All edges, with infinities for the outer two, since the end bins take what lies beyond."""
+        limits = self.left(np.arange(self.size + 1))
+        limits[0], limits[-1] = -math.inf, math.inf
+        return limits
+
 
 @dataclass(frozen=True, slots=True)
 class LogGrid:

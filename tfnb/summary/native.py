@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -12,6 +13,16 @@ def library_path(name: str) -> Path | None:
     return path if path.is_file() and not os.environ.get("TFNB_NO_NATIVE") else None
 
 
+def load(name: str) -> ctypes.CDLL | None:
+    """The library, or None if there is none that this machine can load."""
+    if (path := library_path(name)) is None:
+        return None
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError:  # Built for another processor, or against a newer C++ runtime.
+        return None
+
+
 def available() -> bool:
     """Whether summaries are computed by compiled code."""
-    return library_path("summary") is not None
+    return load("summary") is not None

@@ -1,22 +1,23 @@
 """What a record keeps of a tensor once its value is dropped.
 
 A sketch is held in the form in which it is stored, so its size in memory is its size on disk. The first
-byte says which kind follows: a `Tally`, `Bins`, or the commonest strings. Users' files hold these bytes:
-docs/summaries.md gives the layout, and a change to it needs a new kind.
+byte says which kind follows: a `Tally`, `Bins`, `Buckets` or the commonest strings. Users' files hold these
+bytes: docs/summaries.md gives the layout, and a change to it needs a new kind.
 """
 
 from __future__ import annotations
 
-import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from tfnb.summary.arrays import Array, Floats, numeric
 from tfnb.summary.binning import Range, checked_buckets, counts_of, ends_of, rows_of
 from tfnb.summary.bins import Bins
+from tfnb.summary.buckets import Buckets
 from tfnb.summary.denormals import keeps_denormals
 from tfnb.summary.ranks import quantiles_of
 from tfnb.summary.statistics import Stats
@@ -24,11 +25,12 @@ from tfnb.summary.strings import most_common
 from tfnb.summary.tables import Cursor
 from tfnb.summary.tally import MOST_VALUES, Tally
 
-_TALLY, _BINS, _STRINGS = b"\1", b"\2", b"\3"
+_TALLY, _BINS, _STRINGS, _BUCKETS = b"\1", b"\2", b"\3", b"\4"
 _STRING = struct.Struct("<QH")  # Count and length.
 _MOST_STRINGS = 50
 _LONGEST_STRING = 100  # Bytes.
 
+_Numbers = Tally | Bins | Buckets
 _Strings = list[tuple[bytes, int]]
 
 
@@ -83,7 +85,7 @@ class Sketch:
             raise ValueError("Can't read this sketch: its parts contradict each other.")
         return cls(data)
 
-    def _numbers(self) -> Tally | Bins:
+    def _numbers(self) -> _Numbers:
         content = _read(self._data)
         return Tally.empty() if isinstance(content, list) else content
 
@@ -95,16 +97,36 @@ def sketch(array: Array, stats: Stats) -> Sketch:
         cut = [(text[:_LONGEST_STRING], count) for text, count in most_common(array, _MOST_STRINGS)]
         entries = [_STRING.pack(count, len(text)) + text for text, count in cut]
         return Sketch(_STRINGS + bytes([len(entries)]) + b"".join(entries))
+    return sketch_of_numbers([numbers], numbers, stats)
+
+
+def sketch_of_numbers(pieces: Iterable[Array], likeness: Array, stats: Stats) -> Sketch:
+    """`likeness` has the pieces' dtype and roughly their distribution. `stats` are those of them all."""
     low, high = stats.min, stats.max
-    if math.isnan(low):
-        return Sketch(_TALLY + Tally.write(numbers, 0.0, 0.0, 0))
-    if low == high or (numbers.dtype.kind in "biu" and high - low < MOST_VALUES):
-        total = stats.size - stats.nan - stats.posinf - stats.neginf
-        return Sketch(_TALLY + Tally.write(numbers, low, high, total))
-    return Sketch(_BINS + Bins.write(numbers, low, high))
+    if not low < high:
+        return Sketch(
+            _TALLY + Tally.write_constant(low, stats.size - stats.nan - stats.posinf - stats.neginf)
+        )
+    if likeness.dtype.kind in "biu" and high - low < MOST_VALUES:
+        return Sketch(_TALLY + Tally.write(pieces, low, high))
+    return Sketch(_BINS + Bins.write(pieces, likeness, low, high))
 
 
-def _read(data: bytes) -> Tally | Bins | _Strings:
+@keeps_denormals
+def sketch_of_buckets(edges: ArrayLike, counts: ArrayLike) -> Sketch:
+    """Sketch a ready-made histogram, which has one edge more than it has counts."""
+    edges, counts = np.asarray(edges, np.float64), np.asarray(counts, np.int64)
+    if counts.ndim != 1 or edges.shape != (counts.size + 1,) or (counts < 0).any():
+        raise ValueError("A histogram needs counts that are not negative, and one edge more than counts.")
+    total = int(counts.sum())
+    if total and not (np.isfinite(edges).all() and (edges[:-1] <= edges[1:]).all()):
+        raise ValueError(f"A histogram's edges must be finite and rising, not {edges}.")
+    if not total or edges[0] == edges[-1]:
+        return Sketch(_TALLY + Tally.write_constant(edges[0], total))
+    return Sketch(_BUCKETS + Buckets.write(edges, counts))
+
+
+def _read(data: bytes) -> _Numbers | _Strings:
     cursor = Cursor(data)
     kind = bytes(cursor.take(1))
     if kind not in _READERS:
@@ -123,8 +145,9 @@ def _read_strings(cursor: Cursor) -> _Strings:
     return strings
 
 
-_READERS: dict[bytes, Callable[[Cursor], Tally | Bins | _Strings]] = {
+_READERS: dict[bytes, Callable[[Cursor], _Numbers | _Strings]] = {
     _TALLY: Tally.read,
     _BINS: Bins.read,
     _STRINGS: _read_strings,
+    _BUCKETS: Buckets.read,
 }

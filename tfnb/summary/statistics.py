@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,9 +32,20 @@ class Stats:
     first_nonfinite: tuple[int, ...] | None
 
 
+class _Draft:
+    """Has the slots of `Stats` but is not frozen, so it can be filled in four times as fast."""
+
+    __slots__ = Stats.__slots__
+
+
 def stats(array: Array) -> Stats:
+    """This runs for every print, and on a small array Python's overhead is nearly all of its cost."""
     if (numbers := numeric(array)) is None:
         return Stats(array.size, math.nan, math.nan, math.nan, math.nan, 0, 0, 0, 0, None)
-    low, high, mean, std, zeros, nan, posinf, neginf, first = kernels.moments(numbers)
-    index = None if first < 0 else tuple(map(int, np.unravel_index(first, array.shape)))
-    return Stats(array.size, low, high, mean, std, zeros, nan, posinf, neginf, index)
+    s: Any = _Draft()
+    s.min, s.max, s.mean, s.std, s.zeros, s.nan, s.posinf, s.neginf, first = kernels.moments(numbers)
+    s.size = array.size
+    s.first_nonfinite = None if first < 0 else tuple(map(int, np.unravel_index(first, array.shape)))
+    s.__class__ = Stats
+    finished: Stats = s
+    return finished

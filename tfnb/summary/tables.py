@@ -10,7 +10,7 @@ import numpy as np
 
 from tfnb.summary.arrays import Array, Counts
 
-_HEADER = struct.Struct("<BBH")  # Whether the bins are listed; bytes in a count; number of counts.
+_HEADER = struct.Struct("<BBI")  # Whether the bins are listed; bytes in a count; number of counts.
 _BIN = np.dtype("<u2")
 _COUNT_TYPES = {width: np.dtype(f"<u{width}") for width in (1, 2, 4, 8)}
 
@@ -43,7 +43,7 @@ def packed(counts: Counts) -> bytes:
     most = int(counts.max(initial=0))
     width = next(width for width in _COUNT_TYPES if most < 256**width)
     narrow = counts.astype(_COUNT_TYPES[width])
-    if np.count_nonzero(narrow) * (_BIN.itemsize + width) >= narrow.nbytes:
+    if np.count_nonzero(narrow) * (_BIN.itemsize + width) >= narrow.nbytes or narrow.size > 2**16:
         return _HEADER.pack(False, width, narrow.size) + narrow.tobytes()
     (bins,) = (narrow != 0).nonzero()
     return _HEADER.pack(True, width, bins.size) + bins.astype(_BIN).tobytes() + narrow[bins].tobytes()
@@ -61,10 +61,11 @@ class Table:
         listed, width, length = cursor.fields(_HEADER)
         if width not in _COUNT_TYPES:
             raise ValueError(f"it has counts of {width} bytes")
-        bins = cursor.array(_BIN, length).astype(np.int64) if listed else np.arange(length)
+        bins = cursor.array(_BIN, length).astype(np.int64) if listed else None
+        counts = cursor.array(_COUNT_TYPES[width], length)
         running = np.zeros(length + 1, np.int64)
-        running[1:] = cursor.array(_COUNT_TYPES[width], length)
-        return cls(bins, running.cumsum())
+        running[1:] = counts
+        return cls(np.arange(length) if bins is None else bins, running.cumsum())
 
     @property
     def total(self) -> int:

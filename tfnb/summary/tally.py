@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,12 +26,16 @@ class Tally:
     table: Table
 
     @staticmethod
-    def write(array: Array, low: float, high: float, total: int) -> bytes:
-        if low < high:
-            counts = kernels.count_bins(array, Grid(low, 1.0, 1.0, int(high - low) + 1))
-        else:
-            counts = np.array([total])
+    def write(pieces: Iterable[Array], low: float, high: float) -> bytes:
+        grid = Grid(low, 1.0, 1.0, int(high - low) + 1)
+        counts = np.zeros(grid.size, np.int64)
+        for piece in pieces:
+            counts += kernels.count_bins(piece, grid)
         return _HEADER.pack(low) + packed(counts)
+
+    @staticmethod
+    def write_constant(value: float, count: int) -> bytes:
+        return _HEADER.pack(value if count else 0.0) + packed(np.array([count]))
 
     @classmethod
     def read(cls, cursor: Cursor) -> Tally:
