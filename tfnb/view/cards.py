@@ -1,0 +1,157 @@
+"""What stands at the top of both the panel and the static report: status line, failures and notices.
+
+However many there are, the cards stay within a fixed size: the first are open, the next are folded away,
+and the rest are counted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import groupby
+
+from tfnb.record.failure import Failure
+from tfnb.record.notice import Notice
+from tfnb.record.recording import FirstNaN, Outcome, Recording
+from tfnb.record.series import Record
+from tfnb.view import status
+from tfnb.view.markup import (
+    AMBER,
+    BLUE,
+    GREEN,
+    MONO,
+    MUTED,
+    NO_MATH,
+    RED,
+    WRAPPED,
+    code,
+    escape,
+    folded,
+    muted,
+    plural,
+    saved_size,
+    within,
+)
+from tfnb.view.sources import source_html
+from tfnb.view.spread import spread_html
+from tfnb.view.training import training_html, training_text
+
+__all__ = ["cards_html", "header_html", "notice_html", "source_html", "status_html"]
+
+OPEN_CARDS = 3
+_FAILURES_BYTES, _NOTICES_BYTES, _TRAINING_BYTES = 45_000, 15_000, 40_000
+_CALLERS = 3
+_COLOURS: dict[Outcome, str] = {"running": BLUE, "finished": GREEN, "failed": RED, "interrupted": AMBER}
+_TINTS = {RED: "rgba(229,72,77,0.1)", AMBER: "rgba(196,127,10,0.1)"}
+
+
+def header_html(recording: Recording) -> str:
+    return status_html(recording) + cards_html(recording) + _training(recording)
+
+
+def status_html(recording: Recording) -> str:
+    troubled = recording.outcome == "finished" and (recording.failures or recording.first_nan)
+    colour = AMBER if troubled else _COLOURS[recording.outcome]
+    outcome = f'<b style="color:{colour}">{escape(status.outcome_text(recording))}</b>'
+    line = " · ".join([outcome, *status.status_facts(recording)])
+    return f'<div class="tfnb-status" style="padding:2px 0">{line}</div>'
+
+
+def cards_html(recording: Recording) -> str:
+    """Failures, then the first NaN, then notices. Empty if there are none."""
+    failures, notices = recording.failures[:], recording.notices[:]
+    if recording.outcome == "failed" and len(failures) > OPEN_CARDS:
+        failures.insert(0, failures.pop())  # The one that ended the cell must not be folded away.
+    first_nan = recording.first_nan
+    failure_cards = (_failure(failure, recording) for failure in failures)
+    notice_cards = (notice_html(notice, recording.cell) for notice in _varied(notices))
+    return (
+        _stack(failure_cards, len(failures), _FAILURES_BYTES, "failure")
+        + (_first_nan(first_nan, recording.cell) if first_nan else "")
+        + _stack(notice_cards, len(notices), _NOTICES_BYTES, "notice")
+    )
+
+
+def notice_html(notice: Notice, here: str | None = None) -> str:
+    body = f'<div style="{WRAPPED}"><b>⚠ {escape(notice.code)}</b>&ensp;{escape(notice.message, 1000)}</div>'
+    if notice.source is not None:
+        body += f"<div>{source_html(notice.source, here)}</div>"
+    return _card("notice", AMBER, body)
+
+
+def _varied(notices: list[Notice]) -> list[Notice]:
+    """One of each code first, so that a hundred of one kind can't hide another."""
+    by_code = groupby(sorted(notices, key=lambda notice: notice.code), lambda notice: notice.code)
+    repeat = {notice: nth for _, group in by_code for nth, notice in enumerate(group)}
+    return sorted(notices, key=lambda notice: repeat[notice] > 0)
+
+
+def _stack(cards: Iterable[str], total: int, budget: int, noun: str) -> str:
+    shown = within(budget, cards)
+    if total <= OPEN_CARDS + 1 and len(shown) == total:
+        return "".join(shown)
+    top, rest = shown[:OPEN_CARDS], shown[OPEN_CARDS:]
+    if left_out := total - len(shown):
+        rest.append(f"<div>… and {left_out:,} more in {code(f'tfnb.last_run().{noun}s')}</div>")
+    return "".join(top) + folded(plural(total - len(top), f"more {noun}"), "".join(rest))
+
+
+def _card(kind: str, colour: str, body: str, aside: str = "") -> str:
+    return (
+        f'<div class="tfnb-{kind} {NO_MATH}" style="display:flex;flex-wrap:wrap;gap:6px 24px;margin:6px 0;'
+        f'padding:6px 12px 6px 10px;border-left:3px solid {colour};background-color:{_TINTS[colour]}">'
+        f'<div style="flex-grow:1;width:300px;min-width:0;overflow-wrap:break-word">{body}</div>{aside}</div>'
+    )
+
+
+def _failure(failure: Failure, recording: Recording) -> str:
+    explanation, here = failure.explanation, recording.cell
+    tags = " · ".join([escape(failure.check), *status.failure_tags(failure, recording.outcome)])
+    title = f'<b style="color:{RED}">✗</b> <b>{escape(status.headline(failure))}</b>&ensp;{muted(tags)}'
+    rows = [_row(label, code(text, 600)) for label, text in status.failure_facts(failure)]
+    sides = (("expected", explanation.expected), ("actual", explanation.actual))
+    if compared := "".join(_row(label, code(text)) for label, text in sides if text is not None):
+        rows.append(
+            f'<div class="tfnb-compared" style="display:flex;flex-wrap:wrap;gap:0 32px">{compared}</div>'
+        )
+    if failure.source is not None:
+        rows.append(_row("checked at", source_html(failure.source, here)))
+    callers = [caller for caller in explanation.callers if caller != failure.source]
+    if len(callers) > _CALLERS:
+        del callers[_CALLERS - 1 : -1]  # The outermost is the line in the cell that ran.
+    rows += [_row("called from", source_html(caller, here)) for caller in callers]
+    aside = spread_html(explanation.spread) if explanation.spread else ""
+    return _card("failure", RED, f"<div>{title}</div>{''.join(rows)}", aside)
+
+
+def _row(label: str, markup: str) -> str:
+    return (
+        f'<div style="display:flex;align-items:baseline"><span style="min-width:84px;{MUTED}">{label} </span>'
+        f'<span style="min-width:0">{markup}</span></div>'
+    )
+
+
+def _first_nan(first: FirstNaN, here: str | None) -> str:
+    def pointer(text: str, record: Record | None) -> str:
+        if record is None:
+            return escape(text)
+        target = f'data-tfnb-series="{escape(first.series.name, 1000)}" data-tfnb-index="{record.index}"'
+        return f"<span {target}>{escape(text)}</span>"
+
+    title, extent, before = status.first_nan_text(first)
+    body = f'<div><b style="color:{RED}">✗</b> <b>{pointer(title, first.record)}</b>&ensp;{extent}</div>'
+    body += f"<div>{pointer(before, first.last_good)}</div>"
+    if first.series.source is not None:
+        body += f"<div>{source_html(first.series.source, here)}</div>"
+    return _card("first-nan", RED, body)
+
+
+def _training(recording: Recording) -> str:
+    if (findings := recording.training) is None:
+        return ""
+    table = training_html(findings)
+    if saved_size(table) > _TRAINING_BYTES:  # The same as text takes a tenth of the room.
+        lines = within(
+            _TRAINING_BYTES, (escape(line) + "\n" for line in training_text(findings).splitlines())
+        )
+        return f'<pre style="{MONO};max-height:320px;overflow:auto">{"".join(lines)}</pre>'
+    return f'<div class="{NO_MATH}">{table}</div>'

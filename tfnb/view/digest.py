@@ -1,0 +1,51 @@
+"""What the text report and the static report both pick out of a run: a table's cells, and the log's ends."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+from tfnb.record.log import Entry, Excerpt
+from tfnb.record.series import Record, Series
+from tfnb.view.badges import number
+from tfnb.view.markup import plural, printable
+
+STATISTICS = ("mean", "std", "min", "max")
+_LINE_LIMIT = 200
+
+
+def statistics(record: Record) -> list[str]:
+    """The cells under `STATISTICS`. A single number has none: its badge says it all."""
+    stats = record.stats
+    if stats.size <= 1 or math.isnan(stats.mean):
+        return [""] * len(STATISTICS)
+    return [number(value) for value in (stats.mean, stats.std, stats.min, stats.max)]
+
+
+def newest_with_value(series: Series) -> Record | None:
+    return next((record for record in reversed(series) if record.value is not None), None)
+
+
+def log_ends(excerpt: Excerpt, lines: int) -> list[str]:
+    """The first and last `lines` lines of the log, and between them how many are left out."""
+    start = excerpt.head if excerpt.skipped else excerpt.head + excerpt.tail
+    end = excerpt.tail if excerpt.skipped else start
+    total = excerpt.skipped + sum(map(_line_count, (start, end) if excerpt.skipped else (start,)))
+    head = "".join(_enough(start, 2 * lines + 1)).removesuffix("\n").split("\n") if start else []
+    if excerpt.skipped or total > 2 * lines + 1:
+        tail = "".join(reversed(list(_enough(reversed(end), lines + 1)))).removesuffix("\n").split("\n")
+        head, tail = head[:lines], tail[-lines:] if end else []
+        head += [f"… {plural(total - len(head) - len(tail), 'line')} left out …", *tail]
+    return [printable(line.removesuffix("\r"), _LINE_LIMIT) for line in head]
+
+
+def _line_count(entries: list[Entry]) -> int:
+    unfinished = bool(entries) and not entries[-1].text.endswith("\n")
+    return sum(entry.text.count("\n") for entry in entries) + unfinished
+
+
+def _enough(entries: Iterable[Entry], lines: int) -> Iterator[str]:
+    for entry in entries:
+        yield entry.text
+        if (lines := lines - entry.text.count("\n")) <= 0:
+            return

@@ -1,0 +1,214 @@
+"""Puts a run into a cell's output, and keeps it up to date.
+
+One output carries every form of the run: text, the static report, and tfnb's own MIME type, which names the
+live panel and lists the editor's marks. The JupyterLab extension shows the panel while its kernel has it,
+and the static report otherwise. The ordinary widget MIME type is left out wherever that is possible: it
+reopens as "model not found", and nbconvert prefers it to the HTML.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from tfnb.record.recording import Recording
+from tfnb.view.faults import guarded
+from tfnb.view.frontend import FrontEnd, front_end
+from tfnb.view.lifetime import OPEN_PANELS
+from tfnb.view.sources import marks
+from tfnb.view.static import static_report
+from tfnb.view.text import text_report
+
+if TYPE_CHECKING:
+    from tfnb.view.panel import Panel
+
+MIME_TYPE = "application/vnd.tfnb.run+json"
+WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
+
+_TICK = 0.25  # Seconds between a panel's updates. That leaves a message a second for the report.
+_POLL = 1.0
+_RESAVE = 5.0  # The saved form is renewed this often, in case the kernel dies,
+_RESAVE_SHARE = 0.02  # unless that would take more than this share of the time.
+
+Bundle = dict[str, Any]
+
+
+def mimebundle(recording: Recording) -> Bundle:
+    """Every form of a run. If the run still grows, its panel follows it."""
+    view = _View(recording, front_end())
+    view.poll()
+    view.open_panel()
+    if view.panel is not None and view.is_growing():
+        _in_background(view.follow)
+    return view.bundle()
+
+
+@contextmanager
+def live(recording: Recording) -> Iterator[None]:
+    """Show a run in the current cell while it is recorded, and leave its final form there."""
+    output = _Output(_View(recording, front_end()))
+    try:
+        with output.streaming():
+            yield
+    finally:
+        with guarded(recording, "showing the run"):
+            output.finish()
+
+
+class _View:
+    """A run's forms for one front end, and its panel if it gets one."""
+
+    def __init__(self, recording: Recording, front: FrontEnd) -> None:
+        self.recording = recording
+        self.front = front
+        self.panel: Panel | None = None
+        self._may_open = front.attended and not recording.options.static
+        self._closed = threading.Event()
+        OPEN_PANELS.release()
+
+    def wants_panel(self) -> bool:
+        return self._may_open and bool(self.recording.prints or self.recording.series or self.recording.poll)
+
+    def open_panel(self) -> None:
+        if self.wants_panel():
+            self._may_open = False
+            with guarded(self.recording, "opening the panel"):
+                from tfnb.view.panel import Panel
+
+                self.panel = Panel(self.recording)
+                OPEN_PANELS.add(self.front, self._close)
+
+    def refresh(self) -> None:
+        if (panel := self.panel) is not None:
+            with guarded(self.recording, "updating the panel"):
+                panel.refresh()
+
+    def poll(self) -> None:
+        if (poll := self.recording.poll) is not None:
+            with guarded(self.recording, "reading what is new"):
+                poll()
+
+    def is_growing(self) -> bool:
+        return self.recording.poll is not None or self.recording.outcome == "running"
+
+    def follow(self) -> None:
+        growing = True
+        while growing and not self._closed.wait(_POLL if self.recording.poll else _TICK):
+            self.poll()
+            growing = self.is_growing()
+            self.refresh()
+
+    def bundle(self, *, charts: bool = True) -> Bundle:
+        recording, bundle = self.recording, Bundle()
+        if self.front.html:
+            bundle["text/html"] = static_report(recording, charts=charts)
+            model_id = None if self.panel is None else self.panel.model_id
+            bundle[MIME_TYPE] = {"model_id": model_id, "marks": []}
+            with guarded(recording, "marking lines"):
+                bundle[MIME_TYPE]["marks"] = marks(recording)
+            if model_id is not None and self.front.plain_widgets:
+                bundle[WIDGET_MIME_TYPE] = {"model_id": model_id, "version_major": 2, "version_minor": 0}
+        return {"text/plain": text_report(recording), **bundle}
+
+    def _close(self) -> None:
+        self._closed.set()
+        panel, self.panel = self.panel, None
+        if panel is not None:
+            with guarded(self.recording, "closing the panel"):
+                panel.close()
+
+
+class _Output:
+    """The one output of a cell under the magic.
+
+    Its place is taken before the cell starts, and it is only ever replaced. So it stands above a traceback,
+    never splits a progress bar, and a background thread can't send it to the wrong cell.
+    """
+
+    def __init__(self, view: _View) -> None:
+        self._view = view
+        self._id = uuid.uuid4().hex
+        self._shown = False
+        self._cleared = False
+        self._done = threading.Event()
+
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        view = self._view
+        if not view.front.streams:
+            yield
+            return
+        with guarded(view.recording, "showing the run"):
+            self._publish(view.bundle(charts=False))
+        publisher = view.front.shell.display_pub
+        publisher.register_hook(self._note_clearing)
+        thread = _in_background(self._keep_up)
+        try:
+            yield
+        finally:
+            self._done.set()
+            publisher.unregister_hook(self._note_clearing)
+            thread.join()
+
+    def finish(self) -> None:
+        view = self._view
+        view.open_panel()
+        view.refresh()
+        bundle = view.bundle()
+        if self._shown and (self._cleared or not view.front.honours_updates):
+            # A replacement may go unseen. Empty the old place, in case it is still there, and take a new one.
+            self._publish({"text/plain": ""})
+            self._id, self._shown = uuid.uuid4().hex, False
+        self._publish(bundle)
+
+    def _keep_up(self) -> None:
+        view, recording = self._view, self._view.recording
+        saved, due = 0, 0.0
+        while not self._done.wait(_TICK if view.panel else _TICK / 2):
+            with guarded(recording, "updating the output"):
+                if view.wants_panel():
+                    self._open_panel()
+                    saved, due = recording.version, time.monotonic() + _RESAVE
+                    continue
+                view.refresh()
+                redraws_widget = view.panel is not None and view.front.plain_widgets
+                if recording.version != saved and time.monotonic() >= due and not redraws_widget:
+                    # The first form comes at once, and does not wait for matplotlib.
+                    charts = view.panel is None and view.front.attended and saved > 0
+                    saved, start = recording.version, time.thread_time()
+                    self._publish(view.bundle(charts=charts))
+                    due = time.monotonic() + max(_RESAVE, (time.thread_time() - start) / _RESAVE_SHARE)
+
+    def _open_panel(self) -> None:
+        view = self._view
+        if "tfnb.view.panel" not in sys.modules:  # Loading it takes a while: show something meanwhile.
+            self._publish(view.bundle(charts=False))
+        view.open_panel()
+        if not self._done.is_set():
+            self._publish(view.bundle(charts=False))
+
+    def _note_clearing(self, message: dict[str, Any]) -> dict[str, Any]:
+        self._cleared |= message["header"]["msg_type"] == "clear_output"
+        return message
+
+    def _publish(self, bundle: Bundle) -> None:
+        if (shell := self._view.front.shell) is None:
+            print(bundle["text/plain"])
+        else:
+            shell.display_pub.publish(bundle, transient={"display_id": self._id}, update=self._shown)
+            self._shown = True
+
+
+def _in_background(work: Callable[[], None]) -> threading.Thread:
+    # The context tells the kernel which cell the thread's messages belong to.
+    thread = threading.Thread(
+        target=contextvars.copy_context().run, args=[work], name="tfnb-view", daemon=True
+    )
+    thread.start()
+    return thread

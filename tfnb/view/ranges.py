@@ -1,0 +1,72 @@
+"""Which value is shown as black and which as white. A tensor does not say, so the guess is always stated."""
+
+from __future__ import annotations
+
+import math
+
+from tfnb.record.series import Kind, Record
+from tfnb.view.badges import number
+
+RANGES = {
+    "auto": "detect",
+    "unit": "[0, 1]",
+    "signed": "[-1, 1]",
+    "byte": "0 to 255",
+    "standard": "standardised",
+    "extent": "min to max",
+}
+_FIXED = {"unit": (0.0, 1.0), "signed": (-1.0, 1.0), "byte": (0.0, 255.0)}
+_OVERSHOOT = 0.06  # Bicubic resizing and colour jitter step a little outside the range.
+_LEAST_SPAN = 1 / 8  # Values that fill less of a range would all look alike in it.
+_DEVIATIONS = 2.5
+
+
+def detect(record: Record) -> str:
+    """The key of the range that the values seem to be in."""
+    stats = record.stats
+    if math.isnan(stats.min) or (record.dtype in ("bool", "uint8") and stats.max <= 1):
+        return "unit"
+    if record.dtype == "uint8":
+        return "byte"
+    for key, (low, high) in _FIXED.items():
+        slack = _OVERSHOOT * (high - low)
+        inside = low - slack <= stats.min and stats.max <= high + slack
+        reach = stats.max - min(stats.min, 0)
+        if inside and (reach >= _LEAST_SPAN * (high - low) or stats.min == stats.max):
+            return key
+    centred = stats.min < 0 and abs(stats.mean) < 1.5 and 0.3 < stats.std < 2
+    return "standard" if centred else "extent"
+
+
+def limits(record: Record, key: str) -> tuple[float, float]:
+    """The values that are black and white."""
+    stats, key = record.stats, _resolved(record, key)
+    if key == "standard":
+        return stats.mean - _DEVIATIONS * stats.std, stats.mean + _DEVIATIONS * stats.std
+    return _FIXED.get(key, (stats.min, stats.max))
+
+
+def range_text(record: Record, key: str = "auto") -> str:
+    """Such as `range 0 to 255 assumed`."""
+    low, high = limits(record, key)
+    name = RANGES[resolved := _resolved(record, key)]
+    if resolved not in _FIXED:
+        name = f"{number(low, 3)} to {number(high, 3)} ({name})"
+    clipped = record.stats.min < low or record.stats.max > high
+    extent = f"; values span {number(record.stats.min, 3)} to {number(record.stats.max, 3)} and are clipped"
+    return f"range {name} {'assumed' if key == 'auto' else 'chosen'}{extent * clipped}"
+
+
+def tensorboard_warning(record: Record, kind: Kind) -> str:
+    """What `tf.summary.image` does to floats outside [0, 1]. Empty if it does no harm."""
+    key, stats = detect(record), record.stats
+    if kind != "image" or "float" not in record.dtype or key == "unit" or (stats.min >= 0 and stats.max <= 1):
+        return ""
+    cure = {"byte": "Divide by 255, or cast to uint8", "signed": "Pass (x + 1) / 2"}.get(key, "Rescale it")
+    return f"TensorBoard will clip this image, because it takes floats to be in [0, 1]. {cure}."
+
+
+def _resolved(record: Record, key: str) -> str:
+    if key not in RANGES:
+        raise ValueError(f"range must be one of {', '.join(RANGES)}, not {key!r}")
+    return detect(record) if key == "auto" else key

@@ -1,0 +1,62 @@
+"""The histogram on a failure card: the operand, its bounds, and the part of it that failed.
+
+It is a row of boxes and not a matplotlib chart, so that a failed cell need not wait for matplotlib to load.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tfnb.record.failure import Spread
+from tfnb.view.badges import number
+from tfnb.view.markup import GREY, MUTED, RED
+
+_WIDTH, _HEIGHT = 240, 44
+_LEAST_FAILING = 6  # Pixels. One bad element in a million must show.
+
+
+def spread_html(spread: Spread) -> str:
+    bounds = sorted({bound for bound in spread.bounds if math.isfinite(bound)})[:2]
+    ends = [*spread.edges[:1], *spread.edges[-1:], *bounds]
+    if not any(spread.counts) or not all(map(math.isfinite, ends)):
+        return ""
+    low, high = min(ends), max(ends)
+
+    def across(value: float) -> float:
+        span = high / 2 - low / 2  # The whole of it may overflow.
+        return _WIDTH * ((value / 2 - low / 2) / span if span else 0.5)
+
+    tallest, shapes = max(spread.counts), []
+    for left, right, count, failing in zip(
+        spread.edges, spread.edges[1:], spread.counts, spread.failing, strict=False
+    ):
+        width = max(across(right) - across(left) - 1, 3)
+        place = f"left:{min(across(left), _WIDTH - width):.0f}px;width:{width:.0f}px"
+        red = max(round(_HEIGHT * failing / tallest), _LEAST_FAILING) if failing else 0
+        grey = max(min(round(_HEIGHT * (count - failing) / tallest), _HEIGHT - red), 1)
+        span = f"{number(left)} to {number(right)}"
+        if failing:
+            shapes.append(
+                _box(f"{place};bottom:0;height:{red}px;background:{RED}", f"{span}: {failing:,} failed")
+            )
+        if count > failing:
+            style = f"{place};bottom:{red}px;height:{grey}px;background:{GREY}"
+            shapes.append(_box(style, f"{span}: {count - failing:,} passed"))
+    for bound in bounds:
+        style = f"left:{across(bound) - 1:.0f}px;top:-4px;bottom:-4px;border-left:2px dashed"
+        shapes.append(_box(style, f"bound {number(bound)}"))
+    legend = f'<span style="color:{RED}">■</span> failed'
+    if bounds:
+        legend += f" · ┆ bound {' and '.join(map(number, bounds))}"
+    return (
+        f'<div class="tfnb-spread" style="width:{_WIDTH}px;font-size:11px">'
+        f'<div style="text-align:center;margin-bottom:5px">{legend}</div>'
+        f'<div style="position:relative;height:{_HEIGHT}px;border-bottom:1px solid {GREY}">'
+        f"{''.join(shapes)}</div>"
+        f'<div style="display:flex;justify-content:space-between;margin-top:2px;{MUTED}">'
+        f"<span>{number(low)}</span><span>{number(high)}</span></div></div>"
+    )
+
+
+def _box(style: str, title: str) -> str:
+    return f'<div title="{title}" style="position:absolute;{style}"></div>'

@@ -1,0 +1,175 @@
+"""The report that is saved with the notebook, and shown wherever the live panel can't be.
+
+It needs no kernel, script or style sheet. Each section has a budget of bytes, so that its size does not
+depend on the length of the run, and a section or chart that fails costs only itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+
+from tfnb.record.recording import Recording
+from tfnb.record.series import Series
+from tfnb.view.badges import badge, first_nan, prints_text, problems_first, signature
+from tfnb.view.cards import header_html, notice_html
+from tfnb.view.digest import STATISTICS, log_ends, newest_with_value, statistics
+from tfnb.view.faults import guarded
+from tfnb.view.markup import (
+    AMBER,
+    MONO,
+    MUTED,
+    NO_MATH,
+    RED,
+    RULE,
+    WRAPPED,
+    escape,
+    folded,
+    muted,
+    picture,
+    plural,
+    saved_size,
+    within,
+)
+from tfnb.view.sparklines import spark_html
+
+REPORT_BYTES = 300_000  # The rest of an output's 500 kB is for its text, its marks and the widget's state.
+_TABLE_BYTES, _LOG_BYTES, _IMAGES_BYTES = 50_000, 20_000, 90_000
+_CHARTS, _PICTURES, _OPEN_ROWS, _LOG_LINES = 4, 2, 12, 20
+_CHART_WIDTH = 520
+_CELL = "padding:2px 14px 2px 0;border:0;vertical-align:middle;white-space:nowrap;text-align:"
+_BADGES = {"alarm": f'<b style="color:{RED}">✗ {{}}</b>', "note": f'<span style="color:{AMBER}">{{}}</span>'}
+
+
+def static_report(recording: Recording, *, charts: bool = True) -> str:
+    """Without `charts` it has no pictures but sparklines, and does not load matplotlib."""
+    all_series: list[Series] = []
+    table = log = pictures = ""
+    with guarded(recording, "listing the series"):
+        all_series = problems_first(recording.all_series())
+        table = _table(all_series)
+    with guarded(recording, "showing the log"):
+        log = _log(recording, opened=not all_series)
+    notices = len(recording.notices)
+    header = _header(recording)
+    if charts and all_series:
+        with guarded(recording, "drawing the charts"):
+            pictures = _pictures(recording, all_series, REPORT_BYTES - saved_size([header, table, log]))
+    if len(recording.notices) > notices:
+        header = _header(recording)
+    frame = f";border:{RULE};border-radius:6px;padding:6px 12px" if table or log else ""
+    style = f"font-size:13px;line-height:1.5;box-sizing:border-box;width:100%{frame}"
+    return f'<div class="tfnb-report {NO_MATH}" style="{style}">{header}{table}{pictures}{log}</div>'
+
+
+def _header(recording: Recording) -> str:
+    with guarded(recording, "drawing the cards"):
+        return header_html(recording)
+    return notice_html(recording.notices[-1])
+
+
+def _table(all_series: list[Series]) -> str:
+    if not all_series:
+        return ""
+    rows = within(_TABLE_BYTES, map(_row, all_series))
+    tensors = any(any(statistics(series[-1])) for series in all_series[: len(rows)])
+    trend = "trend" if any(len(series) > 1 for series in all_series) else ""
+    headings = _cells("th", ["series", "prints", trend, ""], list(STATISTICS) if tensors else [])
+
+    def table(body: list[str]) -> str:
+        return (
+            '<div style="overflow-x:auto"><table class="tfnb-table" style="border-collapse:collapse;'
+            'table-layout:auto;margin:4px 0;font-size:13px;color:inherit">'
+            f'<thead style="border:0"><tr style="{MUTED};font-size:11px">{headings}</tr></thead>'
+            f"<tbody>{''.join(body)}</tbody></table></div>"
+        )
+
+    if len(all_series) <= _OPEN_ROWS + 4 and len(rows) == len(all_series):
+        return table(rows)
+    left_out = f"<div>… and {len(all_series) - len(rows):,} more</div>" * (len(rows) < len(all_series))
+    summary = f"{len(all_series) - _OPEN_ROWS:,} more series"
+    return table(rows[:_OPEN_ROWS]) + folded(summary, table(rows[_OPEN_ROWS:]) + left_out)
+
+
+def _row(series: Series) -> str:
+    last, mark = series[-1], badge(series)
+    title = f"{_name(series)} {muted(escape(signature(last)))}"
+    name = f'<div style="{WRAPPED};min-width:130px;max-width:320px">{title}</div>'
+    flag = _BADGES.get(mark.level, "{}").format(escape(mark.text))
+    words = [name, prints_text(series, noun=False), spark_html(series), flag]
+    numbers = statistics(last)
+    cells = _cells("td", words, numbers if any(numbers) else [])
+    return f'<tr style="background-color:transparent;border-top:{RULE}">{cells}</tr>'
+
+
+def _cells(tag: str, words: list[str], numbers: list[str]) -> str:
+    sides = ["left"] * len(words) + ["right"] * len(numbers)
+    pairs = zip(words + numbers, sides, strict=True)
+    return "".join(f'<{tag} style="{_CELL}{side}">{cell}</{tag}>' for cell, side in pairs)
+
+
+def _name(series: Series) -> str:
+    return f"<b>{escape(series.name, 120)}</b>"
+
+
+def _pictures(recording: Recording, all_series: list[Series], budget: int) -> str:
+    from tfnb.view.images import opens_as_image
+
+    photographs = list(islice(filter(opens_as_image, all_series), _PICTURES))
+    images = "".join(_images(recording, photographs, min(budget // 2, _IMAGES_BYTES)))
+    plotted = [series for series in all_series if series not in photographs and _worth_a_chart(series)]
+    charts = within(budget - saved_size(images), (_chart(recording, series) for series in plotted[:_CHARTS]))
+    if 0 < len(charts) < len(plotted):
+        charts.append(
+            f'<div style="width:100%;{MUTED}">Charts of {len(charts)} of {len(plotted):,} series</div>'
+        )
+    return f'<div style="display:flex;flex-wrap:wrap;gap:4px 16px">{"".join(charts)}</div>{images}'
+
+
+def _worth_a_chart(series: Series) -> bool:
+    """A single number is in the table already, and a hash has nothing to plot."""
+    return series[-1].stats.size > (len(series) == 1)
+
+
+def _chart(recording: Recording, series: Series) -> str:
+    from tfnb.view.charts import series_png
+
+    body = muted("This chart could not be drawn.")
+    with guarded(recording, f"drawing {series.name!r}"):
+        if (png := series_png(series, recording.options, _CHART_WIDTH)) is None:
+            return ""
+        body = picture(png, f"Chart of {series.name}", _CHART_WIDTH)
+    title = f"{_name(series)} {muted(f'step {series[-1].step:,}')}"
+    style = f"width:{_CHART_WIDTH}px;max-width:100%;margin-top:6px;overflow-wrap:break-word"
+    return f'<div class="tfnb-static-chart" style="{style}"><div>{title}</div>{body}</div>'
+
+
+def _images(recording: Recording, photographs: list[Series], budget: int) -> Iterator[str]:
+    from tfnb.view.images import images_html
+
+    for series in photographs:
+        bad = first_nan(series)
+        record = bad if bad is not None and bad.value is not None else newest_with_value(series)
+        if record is None:
+            continue
+        with guarded(recording, f"drawing {series.name!r}"):
+            crop, body = recording.options.crop, muted("The images are too large to save.")
+            for tiles in (16, 4):
+                gallery = images_html(record, series.kind, crop=crop, tiles=tiles, density=1)
+                if saved_size(gallery) <= budget:
+                    body = gallery
+                    break
+            budget -= saved_size(body)
+            yield f'<div style="margin-top:8px">{_name(series)} {muted(f"step {record.step:,}")}</div>{body}'
+
+
+def _log(recording: Recording, *, opened: bool) -> str:
+    excerpt, lines = recording.excerpt(), _LOG_LINES
+    while saved_size(text := escape("\n".join(log_ends(excerpt, lines)), _LOG_BYTES)) >= _LOG_BYTES:
+        lines //= 2
+    if not text:
+        return ""
+    body = (
+        f'<pre class="tfnb-log-ends" style="{MONO};{WRAPPED};max-height:320px;overflow:auto">\n{text}</pre>'
+    )
+    return folded(f"Log ({plural(recording.prints, 'print')})", body, opened=opened)

@@ -1,0 +1,83 @@
+"""The sentences that the HTML and the text report share, as plain text."""
+
+from __future__ import annotations
+
+from tfnb.record.failure import Failure
+from tfnb.record.recording import FirstNaN, Outcome, Recording
+from tfnb.view.badges import element, index_text, number
+from tfnb.view.markup import plural
+
+_SIGNS: dict[Outcome, str] = {"running": "●", "finished": "✓", "failed": "✗", "interrupted": "■"}
+_OFFENDERS = 8
+
+
+def outcome_text(recording: Recording) -> str:
+    cause = f" with {recording.error}" if recording.outcome == "failed" and recording.error else ""
+    return f"{_SIGNS[recording.outcome]} {recording.outcome}{cause}"
+
+
+def status_facts(recording: Recording) -> list[str]:
+    """What follows the outcome on the status line."""
+    all_series = recording.all_series()
+    facts = [plural(len(recording.failures), "failed check")] if recording.failures else []
+    if all_series:
+        facts.append(f"{len(all_series):,} series")
+    facts.append(plural(recording.prints, "print") if recording.prints else "no tf.print ran")
+    kept, seen = sum(map(len, all_series)), sum(series.count for series in all_series)
+    if kept < seen - (recording.outcome == "running"):  # One may be on its way in.
+        facts.append(f"{kept:,} of {seen:,} tensors kept")
+    return [*facts, _duration(recording.seconds)]
+
+
+def headline(failure: Failure) -> str:
+    return failure.explanation.headline or failure.message or "failed"
+
+
+def failure_tags(failure: Failure, outcome: Outcome) -> list[str]:
+    tags = [f"{failure.occurrences:,} times, first shown"] if failure.occurrences > 1 else []
+    if not failure.raised:
+        tags.append("not raised")
+    elif outcome == "finished":
+        tags.append("caught")
+    return tags
+
+
+def failure_facts(failure: Failure) -> list[tuple[str, str]]:
+    """A label and a text for each thing known about a failure, apart from its headline and its source."""
+    explanation = failure.explanation
+    facts = [("condition", explanation.condition)]
+    if failure.message != headline(failure):
+        facts.append(("message", failure.message))
+    if failure.size > 1:
+        facts.append(("failed", f"{failure.count:,} of {failure.size:,} elements"))
+    pairs = list(zip(failure.indices, failure.values, strict=False))[:_OFFENDERS]
+    shown = [f"{index_text(index)} = {element(value)}" if index else element(value) for index, value in pairs]
+    if failure.indices and not failure.values:
+        shown = [index_text(index) for index in failure.indices[:_OFFENDERS] if index]
+    more = ["…"] if 0 < len(shown) < failure.count else []
+    facts.append(("first" if more else "at" if failure.size > 1 else "value", ",  ".join(shown + more)))
+    return [(label, text) for label, text in facts if text]
+
+
+def first_nan_text(first: FirstNaN) -> tuple[str, str, str]:
+    """Which print first held a NaN; how many it held and where; and the last good print."""
+    record, good, stats = first.record, first.last_good, first.record.stats
+    extent = f"{stats.nan:,} of {stats.size:,} elements" if stats.size > 1 else ""
+    if extent and stats.first_nonfinite and not (stats.posinf or stats.neginf):
+        extent += f", first at {index_text(stats.first_nonfinite)}"
+    if good is None:
+        before = "No earlier print of it was recorded"
+    else:
+        low, high = number(good.stats.min), number(good.stats.max)
+        infinite = good.stats.posinf + good.stats.neginf
+        values = [] if low == "NaN" else [low if low == high else f"{low} … {high}"]
+        values += [f"{infinite:,} Inf"] if infinite else []
+        before = f"Last good print: step {good.step:,} ({', '.join(values) or 'empty'})"
+    return f"First NaN: {first.series.name} at step {record.step:,}", extent, before
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{max(seconds, 0):.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

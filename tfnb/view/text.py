@@ -1,0 +1,111 @@
+"""A run as plain text, for terminals, scripts and `str(run)`. Like the static report, its size is bounded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from textwrap import indent
+
+from tfnb.record.failure import Failure
+from tfnb.record.recording import Recording
+from tfnb.record.series import Series
+from tfnb.record.source import Source
+from tfnb.view import status
+from tfnb.view.badges import badge, prints_text, problems_first, signature
+from tfnb.view.digest import STATISTICS, log_ends, newest_with_value, statistics
+from tfnb.view.faults import guarded
+from tfnb.view.markup import printable, within
+from tfnb.view.ranges import range_text, tensorboard_warning
+from tfnb.view.sources import source_text
+from tfnb.view.sparklines import spark_text
+from tfnb.view.training import training_text
+
+_SECTION_BYTES = 10_000
+_ROWS = 40
+_LOG_LINES, _LOG_LINES_ALONE = 5, 20  # At each end; more if the log is all there is.
+
+
+def text_report(recording: Recording) -> str:
+    body: list[str] = []
+    for section in (_table, _images, _training, _log):
+        with guarded(recording, "writing the text report"):
+            if lines := _bounded(list(section(recording)), "lines"):
+                body += ["", *lines]
+    head = [" · ".join([printable(status.outcome_text(recording)), *status.status_facts(recording)])]
+    with guarded(recording, "writing the text report"):
+        head += _bounded([_failure(failure, recording) for failure in recording.failures[:]], "failures")
+        head += _first_nan(recording)
+    notices = [
+        f"⚠ {notice.code}: {printable(notice.message, 1000)}{_line(notice.source, recording)}"
+        for notice in recording.notices[:]
+    ]
+    return "\n".join(head + _bounded(notices, "notices") + body)
+
+
+def _bounded(parts: list[str], noun: str) -> list[str]:
+    shown = within(_SECTION_BYTES, parts)
+    return shown if len(shown) == len(parts) else [*shown, f"… and {len(parts) - len(shown):,} more {noun}"]
+
+
+def _line(source: Source | None, recording: Recording, prefix: str = "") -> str:
+    if source is None:
+        return ""
+    where = f"{prefix}{source_text(source, recording.cell)}: {source.text}".removesuffix(": ")
+    return f"\n    {printable(where)}"
+
+
+def _failure(failure: Failure, recording: Recording) -> str:
+    explanation = failure.explanation
+    tags = "".join(f" ({tag})" for tag in status.failure_tags(failure, recording.outcome))
+    facts = [
+        *status.failure_facts(failure),
+        ("expected", explanation.expected),
+        ("actual", explanation.actual),
+    ]
+    details = "".join(f"\n{label}: {printable(text, 600)}" for label, text in facts if text is not None)
+    callers = [caller for caller in explanation.callers if caller != failure.source]
+    return (
+        f"✗ {printable(f'{failure.check}: {status.headline(failure)}')}{tags}{indent(details, '    ')}"
+        + _line(failure.source, recording)
+        + "".join(_line(caller, recording, "called from ") for caller in callers[-1:])
+    )
+
+
+def _first_nan(recording: Recording) -> Iterator[str]:
+    if (first := recording.first_nan) is not None:
+        title, extent, before = status.first_nan_text(first)
+        yield f"✗ {printable(title)}{f' ({extent})' if extent else ''}"
+        yield f"    {before}{_line(first.series.source, recording)}"
+
+
+def _table(recording: Recording) -> Iterator[str]:
+    if not (all_series := problems_first(recording.all_series())):
+        return
+    rows = [("series", "type", "prints", "trend", "", *STATISTICS), *map(_cells, all_series[:_ROWS])]
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    widths = [max(map(len, column)) for column in columns]
+    for row in zip(*columns, strict=True):
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+    if len(all_series) > _ROWS:
+        yield f"… and {len(all_series) - _ROWS:,} more series"
+
+
+def _cells(series: Series) -> tuple[str, ...]:
+    name, last = printable(" ".join(series.name.split()), 48), series[-1]
+    count = prints_text(series, noun=False)
+    return name, signature(last), count, spark_text(series), badge(series).text, *statistics(last)
+
+
+def _images(recording: Recording) -> Iterator[str]:
+    for series in recording.all_series():
+        record = newest_with_value(series) if series.kind == "image" else None
+        if record is not None and (warning := tensorboard_warning(record, series.kind)):
+            yield f"⚠ {printable(series.name)}: {range_text(record)}. {warning}"
+
+
+def _training(recording: Recording) -> Iterator[str]:
+    if recording.training is not None:
+        yield from map(printable, training_text(recording.training).splitlines())
+
+
+def _log(recording: Recording) -> Iterator[str]:
+    yield from log_ends(recording.excerpt(), _LOG_LINES if recording.series else _LOG_LINES_ALONE)
