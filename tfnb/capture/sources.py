@@ -10,16 +10,21 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from pathlib import PurePath
 from types import FrameType
+
+import tensorflow as tf
 
 from tfnb.capture.private.stacks import Position, before_conversion
 from tfnb.record.cells import locate
 from tfnb.record.source import Source
 
+_TFNB = os.path.join(PurePath(__file__).parents[1], "")
+_TENSORFLOW = os.path.join(PurePath(tf.__file__).parent, "")
 _NOT_THE_USERS = (
     *(os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "platstdlib", "scripts")),
-    os.path.join(PurePath(__file__).parents[1], ""),
+    _TFNB,
     "<frozen ",
 )
 _CONVERTED = "__autograph_generated_file"
@@ -61,6 +66,29 @@ def user_lines(trace: Iterable[Position]) -> Iterator[Source]:
 def nearest(frame: FrameType | None = None) -> Source | None:
     """The innermost line of the user's at or above `frame`, by default the caller's."""
     return next(user_lines(_walk(frame or sys._getframe(1))), None)
+
+
+def direct_caller(trace: Iterable[Position]) -> Position | None:
+    """Where the user's code called TensorFlow or tfnb; None if it was a library that did."""
+    for position in trace:
+        if position[0] != _EXEC and not position[0].startswith((_TFNB, _TENSORFLOW)):
+            return position if is_users(position[0]) else None
+    return None
+
+
+def outside_tensorflow(frame: FrameType) -> FrameType:
+    """The innermost frame at or above `frame` that is neither TensorFlow's nor tfnb's."""
+    while frame.f_back is not None and frame.f_code.co_filename.startswith((_TFNB, _TENSORFLOW)):
+        frame = frame.f_back
+    return frame
+
+
+def end_of_call(frame: FrameType) -> tuple[int | None, int | None] | None:
+    """The line and column at which the call that `frame` is making ends, where Python keeps columns."""
+    if sys.version_info < (3, 11):
+        return None
+    _, line, _, column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    return line, column
 
 
 def _walk(frame: FrameType | None) -> Iterator[Position]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Set
 from dataclasses import dataclass
+from typing import Any
 
-from tfnb.capture.twins.graph import Node
+from tfnb.capture.twins.graph import Body, Node
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Edit:
     """What to do at each node whose op is one of `ops`.
 
@@ -23,3 +24,7 @@ class Edit:
     leaves_xla: Callable[[Node], bool] | None = None
     # Called instead of `apply` in code that stays compiled. It may give notices, and must change nothing.
     inspect_compiled: Callable[[Node], None] | None = None
+    # For an edit that looks for something other than an op: whether a `FunctionDef` holds it, and what to do
+    # to each body that does or that calls one that does, unless it stays compiled.
+    wants: Callable[[Any], bool] | None = None
+    apply_body: Callable[[Body], None] | None = None

@@ -27,6 +27,10 @@ _CALLS = {
     **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), 0),
     **dict.fromkeys(("If", "StatelessIf", "Case", "StatelessCase"), 1),
 }
+_STATEFUL = {
+    "PartitionedCall": "StatefulPartitionedCall",
+    **{f"Stateless{op}": op for op in ("If", "Case", "While")},
+}
 _REPLICA_SCOPE = re.compile(r"(?:^|/)replica_(\d+)(?:_\d+)?/")
 
 
@@ -173,6 +177,18 @@ class Node:
         if (control := f"^{other.name}") not in self.proto.input:
             self.proto.input.append(control)
             self.body.changed = True
+
+    def always_run(self) -> None:
+        """Keep this node, and the calls that lead to it, from being pruned for want of a reader."""
+        function = self.body.proto
+        if self.name not in function.control_ret.values():
+            function.signature.control_output.append(result := f"tfnb_{len(function.control_ret)}")
+            function.control_ret[result] = self.name
+        function.signature.is_stateful = self.body.changed = True
+        if (caller := self.body.caller) is not None:
+            caller.proto.op = _STATEFUL.get(caller.op, caller.op)
+            if not caller.op.endswith("Dataset"):
+                caller.always_run()
 
     def notice(self, code: Code, message: str) -> None:
         """Give a notice at this node's line, in every capture that calls the function."""

@@ -5,9 +5,9 @@ A function in which no edit finds an op of its own is read once and never copied
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -31,6 +31,7 @@ class Outline:
     """What a function holds, with all that it calls."""
 
     ops: frozenset[str]
+    edits: frozenset[Edit]  # Those that may have something to do in it.
     compiles: bool  # Some of it is compiled by XLA.
     seeded: bool  # Some op draws from a seeded sequence, whose position it keeps to itself.
 
@@ -50,14 +51,17 @@ class Twin:
 
 
 class Rewriter:
-    """Makes one `Twin`: call `function` or `callees` for each root, then `finish`."""
+    """Makes one `Twin`: call `function` for each root, then `finish`."""
 
     def __init__(
-        self, sink: Sink, variant: Variant, load: Callable[[str], Any] = graphs.registered_function
+        self,
+        sink: Sink,
+        variant: Variant,
+        load: Callable[[str], Any] = graphs.registered_function,
+        extra: Sequence[Edit] = (),
     ) -> None:
         self._workshop = Workshop(sink, variant, load)
-        self._edits = _load_edits(self._workshop.notices)
-        self._edited_ops = frozenset(op for edit in self._edits for op in edit.ops)
+        self._edits = [*_load_edits(self._workshop.notices), *extra]
         self._outlines: dict[str, Outline] = {}
         self._uncompiled = False
 
@@ -67,12 +71,15 @@ class Rewriter:
 
     def outline(self, name: str) -> Outline:
         if name not in self._outlines:
-            self._outlines[name] = Outline(frozenset(), False, False)  # In case it calls itself.
+            self._outlines[name] = Outline(frozenset(), frozenset(), False, False)  # In case it calls itself.
             function = self._workshop.load(name)
             nodes = function.node_def
-            parts = [self.outline(callee) for node in nodes for callee in _callees(node)]
+            parts = [self.outline(callee) for node in nodes for callee in callees(node)]
+            ops = frozenset(node.op for node in nodes)
+            edits = (edit for edit in self._edits if ops & edit.ops or (edit.wants and edit.wants(function)))
             self._outlines[name] = Outline(
-                frozenset(node.op for node in nodes).union(*(part.ops for part in parts)),
+                ops.union(*(part.ops for part in parts)),
+                frozenset(edits).union(*(part.edits for part in parts)),
                 _must_compile(function) or any(part.compiles for part in parts),
                 any(map(_is_seeded, nodes)) or any(part.seeded for part in parts),
             )
@@ -83,7 +90,8 @@ class Rewriter:
         if original_names(name) != name:  # An edit made it.
             return name
         no_xla = self._workshop.variant.no_xla
-        if not (self._holds_edited_ops(name) or (no_xla and self.outline(name).compiles)):
+        outline = self.outline(name)
+        if not (outline.edits or (no_xla and outline.compiles)):
             return name
         if any(body.name == name for body in _bodies_above(caller)):
             return name
@@ -98,29 +106,18 @@ class Rewriter:
             for edit in self._edits:
                 if node.op in edit.ops:
                     edit.apply(node)
+        for edit in self._edits:
+            if edit.apply_body is not None and edit in outline.edits:
+                edit.apply_body(body)
         for node in list(body.nodes.values()):
-            body.changed |= self.callees(node.proto, node)
+            if rename_callees(node.proto, partial(self.function, caller=node)):
+                body.changed = True
         if not body.changed:
             return name
         # Grappler may swap a function for another that claims to do the same, taps and all.
         for claim in ("api_implements", "api_preferred_device", "_implements"):
             body.proto.attr.pop(claim, None)
         return self._workshop.define(body.proto)
-
-    def callees(self, proto: Any, caller: Node | None = None) -> bool:
-        """Point a `NodeDef` at the twins of the functions that it calls. Tells whether there are any."""
-        before = list(_callees(proto))
-        if _calls_by_name(proto):
-            proto.op = self.function(proto.op, caller)
-        for reference in _references(proto):
-            reference.name = self.function(reference.name, caller)
-        changed = before != list(_callees(proto))
-        if changed:
-            proto.attr.pop(graphs.MUST_COMPILE, None)
-        return changed
-
-    def _holds_edited_ops(self, name: str) -> bool:
-        return not self._edited_ops.isdisjoint(self.outline(name).ops)
 
     def _must_leave_xla(self, body: Body) -> bool:
         for edit, node in self._survey(body):
@@ -142,9 +139,23 @@ class Rewriter:
         """Each node in and below `body` that an edit cares for."""
         for node in body.nodes.values():
             yield from ((edit, node) for edit in self._edits if node.op in edit.ops)
-            for callee in filter(self._holds_edited_ops, _callees(node.proto)):
-                if all(above.name != callee for above in _bodies_above(node)):
+            for callee in callees(node.proto):
+                if self.outline(callee).edits and all(above.name != callee for above in _bodies_above(node)):
                     yield from self._survey(Body(self._workshop, callee, node))
+
+
+def rename_callees(node: Any, rename: Callable[[str], str]) -> bool:
+    """Point a `NodeDef` at the twins of the functions that it calls. Tells whether there are any."""
+    before = list(callees(node))
+    if not before:
+        return False
+    for reference in _references(node):
+        reference.name = rename(reference.name)
+    if _calls_by_name(node):
+        node.op = rename(node.op)
+    if changed := before != list(callees(node)):
+        node.attr.pop(graphs.MUST_COMPILE, None)
+    return changed
 
 
 def _load_edits(notices: list[Notice]) -> list[Edit]:
@@ -189,7 +200,8 @@ def _references(node: Any) -> Iterator[Any]:
             yield from (reference for reference in (attr.func, *attr.list.func) if reference.name)
 
 
-def _callees(node: Any) -> Iterator[str]:
+def callees(node: Any) -> Iterator[str]:
+    """The functions that a `NodeDef` calls."""
     if _calls_by_name(node):
         yield node.op
     yield from (reference.name for reference in _references(node))

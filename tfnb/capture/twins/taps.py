@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -64,7 +65,8 @@ class Workshop:
     functions: list[Any] = field(default_factory=list)  # Callees come before their callers.
     callbacks: list[object] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-    replicated: set[Source | None] = field(default_factory=set)  # Lines that a second replica runs too.
+    prints_by_line: Counter[Source | None] = field(default_factory=Counter)
+    replicated: set[object] = field(default_factory=set)  # Prints that a second replica runs too.
 
     def define(self, function: Any) -> str:
         """Add a `FunctionDef` to the twin, and give the new name by which to call it."""
