@@ -24,6 +24,11 @@ TFNB_INLINE Pair Widen(Floats x) {
   return {_mm256_cvtps_pd(_mm256_castps256_ps128(x)), _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1))};
 }
 
+TFNB_INLINE Pair WidenFrom(const char* items) {
+  const float* floats = reinterpret_cast<const float*>(items);
+  return {_mm256_cvtps_pd(_mm_loadu_ps(floats)), _mm256_cvtps_pd(_mm_loadu_ps(floats + 4))};
+}
+
 TFNB_INLINE Floats Narrow(Pair x) {
   return _mm256_set_m128(_mm256_cvtpd_ps(x.second), _mm256_cvtpd_ps(x.first));
 }

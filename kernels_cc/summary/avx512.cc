@@ -30,6 +30,11 @@ TFNB_INLINE Pair Widen(Floats x) {
   return {_mm512_cvtps_pd(_mm512_castps512_ps256(x)), _mm512_cvtps_pd(_mm512_extractf32x8_ps(x, 1))};
 }
 
+TFNB_INLINE Pair WidenFrom(const char* items) {
+  const float* floats = reinterpret_cast<const float*>(items);
+  return {_mm512_cvtps_pd(_mm256_loadu_ps(floats)), _mm512_cvtps_pd(_mm256_loadu_ps(floats + 8))};
+}
+
 TFNB_INLINE Floats Narrow(Pair x) {
   return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(x.first)), _mm512_cvtpd_ps(x.second), 1);
 }

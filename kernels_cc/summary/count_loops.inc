@@ -50,11 +50,11 @@ TFNB_INLINE Ints BinsOf(const Binner& binner, Batch x, Ints ignored = Ints{}) {
   return Truncate({Divide(binner, wide.first), Divide(binner, wide.second)});
 }
 
-// Vectors can't increment memory, so slots are noted first and counted one by one. Counting runs a few
-// batches behind, which keeps the vector units and the scalar units busy at the same time.
+// Vectors can't increment memory, so slots are noted first and counted one by one. Counting runs well
+// behind, which keeps the vector units and the scalar units busy at the same time.
 template <class F, class Slots>
 TFNB_INLINE void Scatter(Block block, const Slots& slots_of, uint32_t* counters) {
-  constexpr int kRing = 128, kLag = 64;
+  constexpr int kRing = 512, kLag = 256;
   alignas(kBytes) uint32_t ring[kRing];
   for (int i = 0; i < block.size + kLag; i += kLanes) {
     if (i < block.size) {

@@ -18,7 +18,7 @@ struct Block {
 };
 
 constexpr int kGranule = 16;  // Floats in the widest vector.
-constexpr int kLongestBlock = 1 << 14;
+constexpr int kLongestBlock = 1 << 16;
 constexpr int kFewBins = 32;      // The bits of a float's lane.
 constexpr int kLimitsAtOnce = 6;  // `count_below` takes a multiple of this many limits.
 
@@ -40,7 +40,7 @@ struct LoopsOf {
   int lanes;
   void (*convert)(Type type, const char* items, int count, F* out);
   Extremes (*extremes)(Block);
-  Moments (*moments)(Block);  // All but `first_nonfinite`.
+  Moments (*moments)(Block, bool& careful);  // All but `first_nonfinite`.
   void (*count_bins)(Block, const Guess&, Counters);
   void (*count_cells)(Block, const Guess&, const LogGrid&, uint32_t* cells);
   void (*count_below)(Block, const F* limits, int64_t limit_count, uint32_t* counts);

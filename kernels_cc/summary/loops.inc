@@ -1,6 +1,7 @@
 // The loops of loops.h. The including file has included vectors.inc, and defined for its instruction set:
 //
 //   Widen(Floats) -> Pair, Narrow(Pair) -> Floats, Truncate(Pair) -> Ints    conversions
+//   WidenFrom(const char*) -> Pair       reads floats and widens them, which saves a shuffle
 //   HighWords(Pair) -> Ints              the upper 32 bits of each double
 //   FromHalves(const char*) -> Floats    reads a vector's worth of float16
 //   MulAdd(a, b, c)                      a * b + c, fused or not, for Floats and Doubles

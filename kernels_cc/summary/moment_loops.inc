@@ -1,7 +1,7 @@
-// Extremes and moments. Non-finite values are masked in every vector, so they cost next to nothing extra.
+// Extremes and moments. No loop branches on a value, so scattered NaN costs no mispredictions.
 
 template <class V>
-TFNB_INLINE Extremes Reduce(V low, V high) {
+[[gnu::noinline]] Extremes Reduce(V low, V high) {
   auto least = low[0], greatest = high[0];
   for (unsigned lane = 1; lane < sizeof low / sizeof least; ++lane) {
     least = Min(low[lane], least);
@@ -32,23 +32,15 @@ Extremes FindExtremes(Block block) {
   return Reduce(low[0], high[0]);
 }
 
-// Sums of distances from a pivot and of their squares, in double whatever the values are.
+// Sums of values and of their squares, in double whatever the values are.
 struct Sums {
-  Doubles pivot, plain{}, squares{}, more_squares{};
+  Doubles plain{}, squares{}, more_squares{};
 };
 
-TFNB_INLINE void Add(Sums& sums, Doubles x) {
-  const Doubles offset = x - sums.pivot;
-  sums.plain += offset;
-  sums.squares = MulAdd(offset, offset, sums.squares);
-}
-
-TFNB_INLINE void Add(Sums& sums, Floats x) {
-  const Pair wide = Widen(x);
-  const Doubles first = wide.first - sums.pivot, second = wide.second - sums.pivot;
-  sums.plain += first + second;
-  sums.squares = MulAdd(first, first, sums.squares);
-  sums.more_squares = MulAdd(second, second, sums.more_squares);
+TFNB_INLINE void Add(Sums& sums, Pair x) {
+  sums.plain += x.first + x.second;
+  sums.squares = MulAdd(x.first, x.first, sums.squares);
+  sums.more_squares = MulAdd(x.second, x.second, sums.more_squares);
 }
 
 template <class F>
@@ -64,32 +56,57 @@ void CountInfinities(Block block, Moments& moments) {
   moments.posinf = Sum(positive), moments.neginf = Sum(negative);
 }
 
-template <class F>
-Moments FindMoments(Block block) {
+// `kCareful`: pass over non-finite values, and sum distances from `pivot`, which is one of the finite ones.
+template <class F, bool kCareful>
+Moments Accumulate(Block block, F pivot) {
   using V = typename VectorsOf<F>::Values;
   using I = typename VectorsOf<F>::Integers;
+  constexpr int kParts = sizeof(F) / sizeof(float);
+  const V pivots = V{} + pivot, infinity = V{} + F{INFINITY};
+  const Doubles origin = Doubles{} + double{pivot};
+  V low = infinity, high = -infinity;
+  I finite{}, zeros{};
+  Sums sums;
+  for (const char *at = block.data, *end = at + block.size * sizeof(F); at < end; at += kParts * kBytes) {
+    V x[kParts];
+    for (int part = 0; part < kParts; ++part) {
+      x[part] = Stream<V>(at + part * kBytes);
+      Count<I>(zeros, x[part] == 0);
+      if constexpr (kCareful) {
+        const I is_finite = Abs(x[part]) < infinity;
+        Count<I>(finite, is_finite);
+        x[part] = is_finite ? x[part] : pivots;  // The pivot changes no sum and no extreme.
+      }
+      low = Min(low, x[part]), high = Max(high, x[part]);
+    }
+    Pair wide;
+    if constexpr (kParts == 2) {
+      wide = {x[0], x[1]};
+    } else {
+      wide = kCareful ? Widen(x[0]) : WidenFrom(at);
+    }
+    Add(sums, kCareful ? Pair{wide.first - origin, wide.second - origin} : wide);
+  }
   Moments moments;
+  moments.extremes = Reduce(low, high);
+  moments.finite = kCareful ? Sum(finite) : block.size, moments.zeros = Sum(zeros);
+  moments.pivot = pivot, moments.sum = Sum(sums.plain);
+  moments.squares = Sum(sums.squares + sums.more_squares) - moments.sum / moments.finite * moments.sum;
+  return moments;
+}
+
+// Plain sums take half the instructions, and will do for finite values whose mean is within 30 standard
+// deviations of zero: no more than three digits cancel. A block that fails this sets `careful`.
+template <class F>
+Moments FindMoments(Block block, bool& careful) {
+  if (!careful) {
+    const Moments plain = Accumulate<F, false>(block, 0);
+    if (plain.sum / plain.finite * plain.sum <= 900 * plain.squares) return plain;  // False for NaN.
+    careful = true;
+  }
   F pivot = NAN;
   for (int i = 0; i < block.size && !std::isfinite(pivot); ++i) pivot = Load<F>(block.data + i * sizeof(F));
-  if (std::isfinite(pivot)) {
-    const V pivots = V{} + pivot;
-    Sums sums{Doubles{} + double{pivot}};
-    V low = pivots, high = pivots;
-    I finite{}, zeros{};
-    for (unsigned at = 0; at < block.size * sizeof(F); at += kBytes) {
-      V x = Stream<V>(block.data + at);
-      const I is_finite = Abs(x) < F{INFINITY};
-      Count<I>(finite, is_finite);
-      Count<I>(zeros, x == 0);
-      x = is_finite ? x : pivots;  // The pivot changes no sum and no extreme.
-      low = Min(x, low), high = Max(x, high);
-      Add(sums, x);
-    }
-    moments.extremes = Reduce(low, high);
-    moments.finite = Sum(finite), moments.zeros = Sum(zeros);
-    moments.pivot = pivot, moments.sum = Sum(sums.plain);
-    moments.squares = Sum(sums.squares + sums.more_squares) - moments.sum / moments.finite * moments.sum;
-  }
+  Moments moments = std::isfinite(pivot) ? Accumulate<F, true>(block, pivot) : Moments();
   if (moments.finite < block.size) CountInfinities<F>(block, moments);
   return moments;
 }

@@ -16,8 +16,8 @@ struct Extremes {
   }
 };
 
-// Sums are taken of distances from `pivot`, which is one of the values. They stay small, and so the
-// standard deviation stays accurate, however far from zero the values are.
+// Sums are taken of distances from `pivot`, which lies among the values or near them. They stay small, and so
+// the standard deviation stays accurate, however far from zero the values are.
 struct Moments {
   Extremes extremes;
   double pivot = 0;

@@ -1,17 +1,22 @@
 // One pass over a whole tensor for each thing that Python asks.
 #pragma once
 
-#include <limits>
+#include <numeric>
 #include <vector>
 
 #include "summary/cells.h"
 #include "summary/reader.h"
+#include "summary/search.h"
 
 namespace tfnb::summary {
 
 // The fewest elements that repay starting a thread, for loops that wait on memory and for those that count.
 constexpr int64_t kWorthAThread = 400'000;
 constexpr int64_t kWorthACountingThread = 200'000;
+
+// The length of a block that may be read several times, and so should stay in the first-level cache.
+template <class F>
+constexpr int kCachedBlock = 16384 / sizeof(F);
 
 // Pieces are added up in order, so the result does not depend on how many threads there were.
 template <class Result, class OfPiece>
@@ -29,7 +34,8 @@ template <class F>
 Extremes ExtremesOf(const Reader<F>& reader) {
   return Fold<Extremes>(reader.tensor.size, [&](int64_t piece) {
     Extremes extremes;
-    reader.Read(piece, [&](Block block, int64_t, int) { extremes.Add(reader.loops.extremes(block)); });
+    reader.Read(piece, kLongestBlock,
+                [&](Block block, int64_t, int) { extremes.Add(reader.loops.extremes(block)); });
     return extremes;
   });
 }
@@ -38,8 +44,9 @@ template <class F>
 Moments MomentsOf(const Reader<F>& reader) {
   return Fold<Moments>(reader.tensor.size, [&](int64_t piece) {
     Moments moments;
-    reader.Read(piece, [&](Block block, int64_t at, int size) {
-      Moments next = reader.loops.moments(block);
+    bool careful = reader.tensor.size < 256;
+    reader.Read(piece, kCachedBlock<F>, [&](Block block, int64_t at, int size) {
+      Moments next = reader.loops.moments(block, careful);
       if (next.finite < size && moments.first_nonfinite < 0) {
         int i = 0;
         while (i < size - 1 && std::isfinite(Load<F>(block.data + i * sizeof(F)))) ++i;
@@ -53,9 +60,9 @@ Moments MomentsOf(const Reader<F>& reader) {
 
 // Has count(block, counters) run over the tensor, each thread with `slots` counters of its own, and gives
 // their totals. Counters have 32 bits to spare the cache, and are emptied before they can overflow.
-template <class F, class CountBlock>
-std::vector<int64_t> Totals(const Reader<F>& reader, int64_t slots, CountBlock count,
-                            int longest = kLongestBlock) {
+template <class F>
+std::vector<int64_t> Totals(const Reader<F>& reader, int64_t slots,
+                            const std::function<void(Block, uint32_t*)>& count, int longest = kLongestBlock) {
   constexpr int64_t kPiecesAtOnce = UINT32_MAX / kPiece;
   const int64_t size = reader.tensor.size, pieces = PieceCount(size);
   const int64_t stride = slots + 32;  // Threads share no cache line.
@@ -64,8 +71,8 @@ std::vector<int64_t> Totals(const Reader<F>& reader, int64_t slots, CountBlock c
   for (int64_t first = 0; first < pieces; first += kPiecesAtOnce) {
     std::vector<uint32_t> counters(workers * stride);
     Share(workers, first, std::min(pieces, first + kPiecesAtOnce), [&](int worker, int64_t piece) {
-      reader.Read(
-          piece, [&](Block block, int64_t, int) { count(block, &counters[worker * stride]); }, longest);
+      reader.Read(piece, longest,
+                  [&](Block block, int64_t, int) { count(block, &counters[worker * stride]); });
     });
     for (int worker = 0; worker < workers; ++worker) {
       for (int64_t slot = 0; slot < slots; ++slot) totals[slot] += counters[worker * stride + slot];
@@ -99,46 +106,25 @@ void CountBoth(const Reader<F>& reader, const Grid& grid, const LogGrid& log_gri
   SplitCells(totals.data(), grid, log_grid, counts, log_counts);
 }
 
-// The least F that is not below `limit`. An F is below the one exactly if it is below the other.
-template <class F>
-F RoundUp(double limit) {
-  constexpr double kLargest = std::numeric_limits<F>::max();
-  const F near = static_cast<F>(std::clamp(limit, -kLargest, kLargest));
-  return near < limit ? std::nextafter(near, F{INFINITY}) : near;
-}
-
-// Counts each value at the first limit above it, or beyond them all. `limit_count` + 1 is a power of two.
-template <class F>
-void CountBySearch(Block block, const F* limits, int64_t limit_count, uint32_t* counts) {
-  constexpr int kAtOnce = 8;  // Searches side by side, to hide the latency of each step.
-  for (int i = 0; i < block.size; i += kAtOnce) {
-    F values[kAtOnce];
-    int64_t places[kAtOnce] = {};
-    std::memcpy(values, block.data + i * sizeof(F), sizeof values);
-    for (int64_t step = (limit_count + 1) / 2; step > 0; step /= 2) {
-      for (int k = 0; k < kAtOnce; ++k) places[k] += step * !(values[k] < limits[places[k] + step - 1]);
-    }
-    for (const int64_t place : places) ++counts[place];
-  }
-}
-
 template <class F>
 void CountBelow(const Reader<F>& reader, const double* limits, int64_t limit_count, int64_t* counts) {
   // What lies below the lowest finite number is -Inf, which has to be left out.
   std::vector<F> rounded = {std::numeric_limits<F>::lowest()};
   for (int64_t i = 0; i < limit_count; ++i) rounded.push_back(RoundUp<F>(limits[i]));
-  const bool search = limit_count > 12 * reader.loops.lanes;
-  const int64_t padded =
-      search ? (2 << std::ilogb(limit_count + 1)) - 1 : (limit_count / kLimitsAtOnce + 1) * kLimitsAtOnce;
-  rounded.resize(padded, INFINITY);
-  const auto count = search ? CountBySearch<F> : reader.loops.count_below;
-  std::vector<int64_t> totals = Totals(
-      reader, padded + 1, [&](Block block, uint32_t* slots) { count(block, rounded.data(), padded, slots); },
-      /*longest=*/16384 / sizeof(F));  // A block is read many times, so it should stay in the cache.
-  for (int64_t i = 0; i < limit_count; ++i) {
-    if (search) totals[i + 1] += totals[i];
-    counts[i] = totals[i + 1] - totals[0];
+  const Search<F> search(rounded);
+  std::vector<int64_t> totals;
+  if (limit_count > (3 + 2 * search.steps()) * reader.loops.lanes) {  // Where the two take equally long.
+    totals =
+        Totals(reader, limit_count + 2, [&](Block block, uint32_t* slots) { search.Count(block, slots); });
+    std::partial_sum(totals.begin(), totals.end(), totals.begin());
+  } else {
+    rounded.resize((limit_count / kLimitsAtOnce + 1) * kLimitsAtOnce, INFINITY);
+    const auto compare = [&](Block block, uint32_t* slots) {
+      reader.loops.count_below(block, rounded.data(), rounded.size(), slots);
+    };
+    totals = Totals(reader, rounded.size(), compare, kCachedBlock<F>);
   }
+  for (int64_t i = 0; i < limit_count; ++i) counts[i] = totals[i + 1] - totals[0];
 }
 
 }  // namespace tfnb::summary

@@ -11,6 +11,8 @@ constexpr bool kShiftsLanes = false;
 
 TFNB_INLINE Pair Widen(Floats x) { return {Doubles{x[0], x[1]}, Doubles{x[2], x[3]}}; }
 
+TFNB_INLINE Pair WidenFrom(const char* items) { return Widen(Load<Floats>(items)); }
+
 TFNB_INLINE Floats Narrow(Pair x) {
   return Floats{float(x.first[0]), float(x.first[1]), float(x.second[0]), float(x.second[1])};
 }

@@ -19,9 +19,10 @@ struct Reader {
   const Tensor& tensor;
   const LoopsOf<F>& loops;
 
-  // Calls visit(block, position of its first element, its size without padding) over one piece.
+  // Calls visit(block, position of its first element, its size without padding) over one piece. Blocks
+  // have up to `longest` values, which must be at least kBuffered.
   template <class Visit>
-  void Read(int64_t piece, Visit visit, int longest = kLongestBlock) const {
+  void Read(int64_t piece, int longest, Visit visit) const {
     const bool contiguous = tensor.rank == 0 && !tensor.swapped;
     const bool in_place = contiguous && (tensor.type == kFloat32 || tensor.type == kFloat64);
     const int64_t end = std::min(tensor.size, (piece + 1) * kPiece);

@@ -142,10 +142,11 @@ bool tfnb_count_both(const Tensor* tensor, Path path, const Grid* grid, const Lo
 
 bool tfnb_count_below(const Tensor* tensor, Path path, const double* limits, int limit_count,
                       int64_t* counts) {
-  return Run(*tensor, path, [&](const auto& reader) {
-    CountBelow(reader, limits, limit_count, counts);
-    return true;
-  });
+  constexpr int kMostLimits = 1 << 22;  // Places among them are estimated in float.
+  return limit_count <= kMostLimits && Run(*tensor, path, [&](const auto& reader) {
+           CountBelow(reader, limits, limit_count, counts);
+           return true;
+         });
 }
 
 }  // extern "C"

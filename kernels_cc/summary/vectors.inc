@@ -57,8 +57,9 @@ TFNB_INLINE V Max(V a, V b) {
   return a > b ? a : b;
 }
 
+// Not inlined: picking out lanes makes GCC keep the vector in memory, all through the loop that fills it.
 template <class V>
-TFNB_INLINE auto Sum(V vector) {
+[[gnu::noinline]] auto Sum(V vector) {
   auto sum = vector[0];
   for (unsigned lane = 1; lane < sizeof vector / sizeof sum; ++lane) sum += vector[lane];
   return sum;

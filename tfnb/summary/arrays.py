@@ -27,11 +27,10 @@ def numeric(array: Array) -> Array | None:
 
 def reals(array: Array) -> Floats:
     """The elements as float64, or their magnitudes if they are complex."""
-    with np.errstate(all="ignore"):
-        if array.dtype.kind != "c":
-            return array.astype(np.float64, copy=False)
-        wide = array.astype(np.complex128, copy=False)
-        return np.asarray(np.hypot(wide.real, wide.imag))
+    if array.dtype.kind != "c":
+        return array.astype(np.float64, copy=False)
+    wide = array.astype(np.complex128, copy=False)
+    return np.asarray(np.hypot(wide.real, wide.imag))
 
 
 def chunks(array: Array) -> Iterator[Array]:

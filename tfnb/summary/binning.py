@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfnb.summary import kernels
+from tfnb.summary.arithmetic import standard_arithmetic
 from tfnb.summary.arrays import Array, Counts, Floats, numeric
-from tfnb.summary.denormals import keeps_denormals
 from tfnb.summary.grids import Grid
 
 Range = tuple[float | None, float | None]
@@ -44,7 +44,7 @@ class _Values:
         return kernels.count_below(self.array, limits)
 
 
-@keeps_denormals
+@standard_arithmetic
 def histogram(data: Any, buckets: int = 30, range: Range | None = None) -> Floats:
     """Count a whole tensor into buckets of equal width, exactly as TensorBoard does.
 
@@ -63,7 +63,7 @@ def histogram(data: Any, buckets: int = 30, range: Range | None = None) -> Float
     return rows_of(_Values(_numbers_in(data)), buckets, range)
 
 
-@keeps_denormals
+@standard_arithmetic
 def count_between(array: Array, edges: ArrayLike) -> Floats:
     """How many finite values lie from each edge up to the next. The last edge is included, as in NumPy."""
     numbers = numeric(array)

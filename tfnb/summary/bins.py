@@ -25,6 +25,8 @@ _OCTAVE = 1 << OCTAVE_BITS
 _LONGEST_SIDE = 200 * _OCTAVE
 _HEADER = struct.Struct("<dddII")  # Least value, greatest value, and the LogGrid's fields.
 
+_BOTH_SIDES = np.array([[0], [1]])  # Added to bins: these and their successors, as two rows.
+
 # Where to sample. Multiples of the golden ratio fall in step with no row length.
 _PLACES = np.sort(np.arange(128) * (math.sqrt(5) - 1) / 2 % 1)
 
@@ -46,15 +48,14 @@ def _log_grid(array: Array, grid: Grid) -> LogGrid:
     sample = np.sort(sample[np.isfinite(sample) & (sample != 0)])  # Zeros are often padding.
     top = level(grid.width / grid.scale * 2 * _OCTAVE)
     center, base = 0.0, top - 40 * _OCTAVE
-    if sample.size:
-        lower, median, upper = (float(sample[sample.size * quarter // 4]) for quarter in (1, 2, 3))
+    if size := sample.size:
+        lower, median, upper = sample.item(size // 4), sample.item(size // 2), sample.item(3 * size // 4)
         if abs(median) / 2 > upper - lower:
-            center = median
-        with np.errstate(over="ignore"):
-            distances = np.sort(np.abs(sample[sample != center] - center))
-        if distances.size:
-            finest, typical = level(distances[0]), level(distances[distances.size // 2])
-            base = min(max(finest - 4 * _OCTAVE, typical - _LONGEST_SIDE // 2), top - _OCTAVE)
+            center, sample = median, sample[sample != median] - median
+    if sample.size:
+        distances = np.sort(np.abs(sample))
+        finest, typical = level(distances.item(0)), level(distances.item(distances.size // 2))
+        base = min(max(finest - 4 * _OCTAVE, typical - _LONGEST_SIDE // 2), top - _OCTAVE)
     base = max(base, 0)
     return LogGrid(center, base, min(max(top - base, 1), _LONGEST_SIDE))
 
@@ -134,6 +135,7 @@ class Bins:
     def at_ranks(self, ranks: Counts) -> Floats:
         cells = self._cells(self.table.holding(ranks), self.log_table.holding(ranks))
         values = cells.left + (ranks - cells.before + 0.5) / cells.count * (cells.right - cells.left)
+        values = np.minimum(values, self.high)
         values[ranks == 0], values[ranks == self.total - 1] = self.low, self.high
         return values
 
@@ -146,8 +148,7 @@ class Bins:
                 return True
             # A bucket's true boundary is within a few roundings of its edge.
             edges, slack = grid.left(np.arange(1, buckets)), 8 * math.ulp(max(-low, high))
-        with np.errstate(over="ignore"):
-            starts, stops = edges - slack, edges + slack
+        starts, stops = edges - slack, edges + slack
         near = (stops > self.low) & (starts <= self.high)
         first, last = self._cells_at(starts[near]), self._cells_at(stops[near])
         return bool((first.before == last.before + last.count).all())
@@ -161,9 +162,9 @@ class Bins:
         return self._cells(self.grid.index(values), self.log_grid.index(values))
 
     def _cells(self, bins: Counts, log_bins: Counts) -> _Cells:
-        log_left, log_right = self.log_grid.bounds(log_bins)
-        left = np.minimum(np.maximum(self.grid.left(bins), log_left), self.high)
-        right = np.minimum(np.minimum(self.grid.left(bins + 1), log_right), self.high)
-        before = np.maximum(self.table.before(bins), self.log_table.before(log_bins))
-        after = np.minimum(self.table.before(bins + 1), self.log_table.before(log_bins + 1))
+        bins, log_bins = bins + _BOTH_SIDES, log_bins + _BOTH_SIDES
+        edges, log_edges = np.minimum(self.grid.left(bins), self.high), self.log_grid.left(log_bins)
+        ranks, log_ranks = self.table.before(bins), self.log_table.before(log_bins)
+        left, before = np.maximum(edges[0], log_edges[0]), np.maximum(ranks[0], log_ranks[0])
+        right, after = np.minimum(edges[1], log_edges[1]), np.minimum(ranks[1], log_ranks[1])
         return _Cells(left, np.maximum(left, right), before, after - before)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tfnb.summary.arithmetic import standard_arithmetic
 from tfnb.summary.arrays import Array, Counts, Floats, chunks, finite_chunks, reals
-from tfnb.summary.denormals import keeps_denormals
 from tfnb.summary.grids import Grid, LogGrid
 
 # min, max, mean, std; how many zeros, NaN, +Inf, -Inf; the flat index of the first non-finite value or -1.
@@ -23,7 +23,7 @@ def extremes(array: Array) -> tuple[float, float]:
     return (low, high) if low <= high else (math.nan, math.nan)
 
 
-@keeps_denormals
+@standard_arithmetic
 def moments(array: Array) -> Moments:
     zeros = nan = posinf = neginf = seen = 0
     low, high, first = math.inf, -math.inf, -1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,13 +44,11 @@ class Grid:
         return Grid(self.origin, self.width / parts, self.scale, self.size * parts)
 
     def index(self, values: Floats) -> Counts:
-        with np.errstate(over="ignore"):
-            places = (values * self.scale - self.origin) / self.width
+        places = (values * self.scale - self.origin) / self.width
         return np.minimum(np.maximum(places, 0), self.size - 1).astype(np.int64)
 
     def left(self, bins: Counts) -> Floats:
-        with np.errstate(over="ignore"):
-            return (bins * self.width + self.origin) / self.scale
+        return (bins * self.width + self.origin) / self.scale
 
     def limits(self) -> Floats:
         """All edges, with infinities for the outer two, since the end bins take what lies beyond."""
@@ -75,19 +74,17 @@ class LogGrid:
         return 2 * self.side + 1
 
     def index(self, values: Floats) -> Counts:
-        with np.errstate(over="ignore"):
-            offsets = values - self.center
+        offsets = values - self.center
         steps = np.minimum(np.maximum((np.abs(offsets).view(np.int64) >> _SHIFT) - self.base, 1), self.side)
         return self.side + np.sign(offsets).astype(np.int64) * steps
 
-    def bounds(self, bins: Counts) -> tuple[Floats, Floats]:
-        signs, steps = np.sign(bins - self.side), np.abs(bins - self.side)
-        near = np.where(steps > 1, ((self.base + steps) << _SHIFT).view(np.float64), 0.0)
-        far = np.where(steps < self.side, ((self.base + steps + 1) << _SHIFT).view(np.float64), math.inf)
-        with np.errstate(over="ignore"):
-            one, other = self.center + signs * near, self.center + signs * far
-        return np.minimum(one, other), np.maximum(one, other)
+    def left(self, bins: Counts) -> Floats:
+        above = bins > self.side
+        steps = np.abs(bins - self.side - above) + 1  # Of the bin whose inner edge this is.
+        distances = ((steps + self.base) << _SHIFT).view(np.float64)
+        distances[steps == 1], distances[steps > self.side] = 0, math.inf
+        return self.center + np.where(above, distances, -distances)
 
 
 def level(distance: float) -> int:
-    return int(np.float64(distance).view(np.int64)) >> _SHIFT
+    return int.from_bytes(struct.pack("<d", distance), "little") >> _SHIFT

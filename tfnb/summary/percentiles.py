@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tfnb.summary.arithmetic import standard_arithmetic
 from tfnb.summary.arrays import Array, Floats, numeric, reals
-from tfnb.summary.denormals import keeps_denormals
 from tfnb.summary.ranks import quantiles_of
 from tfnb.summary.sketches import sketch
 from tfnb.summary.statistics import stats
@@ -14,7 +14,7 @@ from tfnb.summary.statistics import stats
 SORTED_UP_TO = 1 << 16  # Elements. Beyond this, sketching is faster.
 
 
-@keeps_denormals
+@standard_arithmetic
 def quantiles(array: Array, qs: ArrayLike) -> Floats:
     """Quantiles of the finite values, NaN if there are none. Those of a large array are its sketch's."""
     if array.size > SORTED_UP_TO:
@@ -25,5 +25,6 @@ def quantiles(array: Array, qs: ArrayLike) -> Floats:
     elif values.dtype != np.float32:
         values = reals(values)
     ordered = np.sort(values, axis=None)
-    start, stop = ordered.searchsorted(-np.inf, "right"), ordered.searchsorted(np.inf)
+    infinity = ordered.dtype.type(np.inf)  # With a wider type, NumPy would convert the whole array.
+    start, stop = ordered.searchsorted(-infinity, "right"), ordered.searchsorted(infinity)
     return quantiles_of(lambda ranks: ordered[start + ranks].astype(np.float64), int(stop - start), qs)

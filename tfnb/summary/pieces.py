@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from tfnb.summary.arithmetic import standard_arithmetic
 from tfnb.summary.arrays import Array
 from tfnb.summary.bins import sample_of
-from tfnb.summary.denormals import keeps_denormals
 from tfnb.summary.sketches import Sketch, sketch_of_numbers
 from tfnb.summary.statistics import Stats, stats
 
 
-@keeps_denormals
+@standard_arithmetic
 def summarise_pieces(pieces: Callable[[], Iterable[Array]]) -> tuple[Stats, Sketch]:
     """The statistics and sketch of flat numeric arrays laid end to end. `pieces` is called twice."""
     parts, samples = [], []

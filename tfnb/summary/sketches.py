@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tfnb.summary.arithmetic import standard_arithmetic
 from tfnb.summary.arrays import Array, Floats, numeric
 from tfnb.summary.binning import Range, checked_buckets, counts_of, ends_of, rows_of
 from tfnb.summary.bins import Bins
 from tfnb.summary.buckets import Buckets
-from tfnb.summary.denormals import keeps_denormals
 from tfnb.summary.ranks import quantiles_of
 from tfnb.summary.statistics import Stats
 from tfnb.summary.strings import most_common
@@ -44,24 +44,24 @@ class Sketch:
     def nbytes(self) -> int:
         return len(self._data)
 
-    @keeps_denormals
+    @standard_arithmetic
     def histogram(self, buckets: int = 30, range: Range | None = None) -> Floats:
         if self._data.startswith(_STRINGS):
             raise TypeError("A histogram needs numbers, not strings.")
         return rows_of(self._numbers(), buckets, range)
 
-    @keeps_denormals
+    @standard_arithmetic
     def is_exact(self, buckets: int = 30, range: Range | None = None) -> bool:
         """Whether `histogram` is sure to give what the tensor itself would."""
         numbers = self._numbers()
         low, high = ends_of(numbers, range)
         return checked_buckets(buckets) < 2 or numbers.is_exact(low, high, buckets)
 
-    @keeps_denormals
+    @standard_arithmetic
     def count_between(self, edges: ArrayLike) -> Floats:
         return counts_of(self._numbers(), edges)
 
-    @keeps_denormals
+    @standard_arithmetic
     def quantiles(self, qs: ArrayLike) -> Floats:
         numbers = self._numbers()
         return quantiles_of(numbers.at_ranks, numbers.total, qs)
@@ -75,6 +75,7 @@ class Sketch:
         return self._data
 
     @classmethod
+    @standard_arithmetic
     def from_bytes(cls, data: bytes) -> Sketch:
         """Raises ValueError for anything that is not a whole sketch."""
         try:
@@ -90,7 +91,7 @@ class Sketch:
         return Tally.empty() if isinstance(content, list) else content
 
 
-@keeps_denormals
+@standard_arithmetic
 def sketch(array: Array, stats: Stats) -> Sketch:
     """Sketch an array of any dtype. `stats` must be its own."""
     if (numbers := numeric(array)) is None:
@@ -112,7 +113,7 @@ def sketch_of_numbers(pieces: Iterable[Array], likeness: Array, stats: Stats) ->
     return Sketch(_BINS + Bins.write(pieces, likeness, low, high))
 
 
-@keeps_denormals
+@standard_arithmetic
 def sketch_of_buckets(edges: ArrayLike, counts: ArrayLike) -> Sketch:
     """Sketch a ready-made histogram, which has one edge more than it has counts."""
     edges, counts = np.asarray(edges, np.float64), np.asarray(counts, np.int64)

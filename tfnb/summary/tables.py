@@ -65,7 +65,7 @@ class Table:
         counts = cursor.array(_COUNT_TYPES[width], length)
         running = np.zeros(length + 1, np.int64)
         running[1:] = counts
-        return cls(np.arange(length) if bins is None else bins, running.cumsum())
+        return cls(np.arange(length) if bins is None else bins, np.add.accumulate(running, out=running))
 
     @property
     def total(self) -> int:
