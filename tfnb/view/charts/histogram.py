@@ -130,7 +130,7 @@ def _remark(row: Floats | None) -> str:
     if row is None or np.isnan(row).any():
         return ""
     low, median, high = (number(row[PERCENTILES.index(share)]) for share in (10, 50, 90))
-    return f"median {median} · 10–90% {low} to {high}"
+    return f"median {median}\t10–90% {low} to {high}"
 
 
 def _draw_bands(area: Area, counted: Counted) -> None:

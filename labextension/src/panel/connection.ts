@@ -1,0 +1,105 @@
+/** Carries requests to the kernel, one at a time and only the newest, and brings back what it sends. */
+
+import type { AnyModel } from '@anywidget/types';
+import type { Encoded, Request, State, Update } from './protocol';
+
+/** As much of JupyterLab's kernel connection as is needed. Other front ends have none to offer. */
+interface Kernel {
+  requestDebug?(content: object): { done: Promise<{ content: { success?: boolean } }> };
+}
+
+export interface Receiver {
+  readonly request: Request;
+  receive(parts: Encoded): void;
+  /** Whether the last answer left work undone. */
+  unfinished(): boolean;
+  setWaiting(waiting: boolean): void;
+}
+
+const SLOW_MS = 1000;
+const LOST_MS = 4000;
+
+export class Connection {
+  private readonly page = Math.random().toString(36).slice(2);
+  private count = 0;
+  private awaited: string | null = null;
+  private sentAt = 0;
+  private stale = false;
+  private fresh = true;
+  private control: 'untried' | 'open' | 'closed' = 'untried';
+  private timers: number[] = [];
+
+  constructor(
+    private readonly model: AnyModel<State>,
+    private readonly receiver: Receiver
+  ) {
+    const readSnapshot = () => receiver.receive(model.get('snapshot'));
+    model.on('change:snapshot', readSnapshot);
+    model.on('msg:custom', (update: Update) => this.onUpdate(update));
+    readSnapshot();
+  }
+
+  ask(): void {
+    this.stale = true;
+    if (this.awaited === null || performance.now() - this.sentAt > LOST_MS) {
+      this.send(false);
+    }
+  }
+
+  close(): void {
+    this.timers.splice(0).forEach(clearTimeout);
+  }
+
+  private onUpdate({ parts, answered }: Update): void {
+    const mine = answered !== undefined && answered === this.awaited;
+    if (mine) {
+      this.awaited = null;
+      this.fresh = false;
+      this.close();
+      this.receiver.setWaiting(false);
+    } else if (answered?.startsWith(this.page)) {
+      this.stale = true; // An old request came late, and the kernel now follows that one.
+    }
+    this.receiver.receive(parts);
+    if (this.awaited === null && (this.stale || (!this.fresh && this.receiver.unfinished() && mine))) {
+      this.send(!this.stale);
+    }
+  }
+
+  private send(resumed: boolean): void {
+    const serial = `${this.page}:${++this.count}`;
+    const message = { request: this.receiver.request, serial, fresh: this.fresh, resumed };
+    [this.awaited, this.sentAt, this.stale] = [serial, performance.now(), false];
+    this.close();
+    this.timers.push(setTimeout(() => this.receiver.setWaiting(true), SLOW_MS));
+    if (!this.sendByControl(message)) {
+      this.model.send(message);
+    }
+  }
+
+  /** The control channel gets through while a cell runs; see control.py. */
+  private sendByControl(message: object): boolean {
+    const panel = this.model.get('address');
+    const kernel = (this.model.widget_manager as { kernel?: Kernel | null } | undefined)?.kernel;
+    if (!panel || !kernel?.requestDebug || this.control === 'closed') {
+      return false;
+    }
+    const request = { type: 'request', seq: this.count, command: 'tfnbRequest' };
+    const fallBack = () => {
+      this.control = 'closed';
+      this.send(false);
+    };
+    if (this.control === 'untried') {
+      this.timers.push(setTimeout(fallBack, LOST_MS)); // A server may let only widget messages through.
+    }
+    try {
+      kernel.requestDebug({ ...request, arguments: { ...message, panel } }).done.then(
+        reply => (this.control = reply.content.success ? 'open' : 'closed'),
+        () => (this.control = 'closed')
+      );
+    } catch {
+      return false; // The kernel is dead.
+    }
+    return true;
+  }
+}

@@ -1,0 +1,106 @@
+/** The selected series: its title and tabs, the selected print's numbers, the open tab, and the scrubber. */
+
+import { chartView } from './chart';
+import { chartControls } from './controls';
+import { type Component, button, el, grouped, onKeys, setText, whenChanged } from './dom';
+import { imagesView } from './images';
+import type { Detail, Frame, Tab } from './protocol';
+import { scrubber } from './scrubber';
+import type { Store } from './store';
+import { valuesView } from './values';
+
+export function detailView(store: Store): Component {
+  const chart = chartView(store);
+  const remark = el('div', { class: 'tfnb-remark' });
+  const controls = chartControls(store, chart.node);
+  const body = [chart, valuesView(store), imagesView(store)];
+  const [top, numbers, slider] = [title(store), facts(store), scrubber(store)];
+  const pane = el('div', { class: 'tfnb-pane', role: 'tabpanel' }, ...body.map(part => part.node), remark);
+  const node = el('div', { class: 'tfnb-detail' }, top.node, numbers.node, pane, slider.node, controls.node);
+
+  // Whatever stands above the slider may grow but not shrink, or the slider would slip from under the mouse.
+  slider.node.addEventListener('pointerdown', () => (pane.style.minHeight = `${pane.offsetHeight}px`));
+  slider.node.addEventListener('pointerup', () => (pane.style.minHeight = ''));
+
+  const update = () => {
+    const { detail, request } = store;
+    node.hidden = !detail;
+    if (detail) {
+      const drawing = detail.tab !== null && !detail[detail.tab] && !detail.problem;
+      node.classList.toggle('tfnb-stale', (request.series ?? detail.name) !== detail.name);
+      remark.classList.toggle('tfnb-placeholder', drawing);
+      setText(remark, drawing ? 'Drawing…' : (detail.problem ?? detail.remark ?? ''));
+      [top, numbers, ...body, slider, controls].forEach(part => part.update());
+    }
+  };
+  return { node, update };
+}
+
+function title(store: Store): Component {
+  const [name, about, source] = [el('b'), el('span', { class: 'tfnb-about' }), el('span', { class: 'tfnb-origin' })];
+  const order: Tab[] = ['chart', 'values', 'images'];
+  const buttons = order.map(tab => button('', () => store.adjust({ tab })));
+  const tabs = el('div', { class: 'tfnb-tabs', role: 'tablist', 'aria-label': 'View' }, ...buttons);
+  const node = el('div', { class: 'tfnb-title' }, name, about, source, tabs);
+
+  const open = () => store.request.tab ?? store.detail?.tab;
+  const by = (count: number) => () => {
+    const offered = store.detail?.tabs ?? [];
+    const tab = offered[(offered.findIndex(each => each === open()) + count + offered.length) % offered.length];
+    store.adjust({ tab });
+    buttons[order.indexOf(tab)].focus();
+  };
+  onKeys(tabs, { ArrowLeft: by(-1), ArrowRight: by(1) });
+
+  const showSource = whenChanged((html: string) => (source.innerHTML = html)); // The kernel has escaped it.
+  const showTabs = whenChanged((detail: Detail, selected: Tab | null | undefined) => {
+    const labels = [detail.scalar ? 'Curve' : 'Histogram', 'Values', 'Images'];
+    tabs.hidden = detail.tabs.length < 2;
+    order.forEach((tab, n) => {
+      Object.assign(buttons[n], { hidden: !detail.tabs.includes(tab), tabIndex: tab === selected ? 0 : -1 });
+      buttons[n].setAttribute('role', 'tab');
+      buttons[n].setAttribute('aria-selected', String(tab === selected));
+      setText(buttons[n], labels[n]);
+    });
+  });
+
+  const update = () => {
+    const { detail, frame } = store;
+    if (detail && frame) {
+      setText(name, detail.name);
+      setText(about, `${frame[2]} · ${detail.prints}`);
+      showSource(detail.source);
+      showTabs(detail, open());
+    }
+  };
+  return { node, update };
+}
+
+function facts(store: Store): Component {
+  const numbers = el('div', { class: 'tfnb-facts' });
+  const newest = button('Newest ›', () => store.seek(null), 'Follow the newest print');
+  const node = el('div', { class: 'tfnb-line' }, numbers, newest);
+
+  const fact = (text: string) => {
+    const [label, ...value] = text.split(' ');
+    return el('span', {}, el('span', { class: 'tfnb-label' }, label), ` ${value.join(' ')} `);
+  };
+  const release = whenChanged<[string, number | null]>(() => (node.style.minHeight = ''));
+  const show = whenChanged(([x, , , found, nonfinite]: Frame, unit: string | null) => {
+    const texts = [unit ? `${unit} ${grouped(x)}` : '', ...found.split('\t')].filter(Boolean);
+    const level = nonfinite.includes('NaN') ? 'alarm' : 'note';
+    numbers.replaceChildren(...texts.map(fact), ...(nonfinite ? [el('b', { 'data-level': level }, nonfinite)] : []));
+    node.style.minHeight = `${node.offsetHeight}px`; // A line that wrapped once keeps its room.
+  });
+
+  const update = () => {
+    const { detail, frame, request } = store;
+    if (detail && frame) {
+      newest.hidden = detail.frames.length < 2;
+      newest.style.visibility = request.tick === null ? 'hidden' : '';
+      release(detail.name, request.width);
+      show(frame, detail.frames.length > 1 || frame[0] !== 0 ? detail.unit : null);
+    }
+  };
+  return { node, update };
+}

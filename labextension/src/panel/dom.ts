@@ -1,0 +1,111 @@
+/** Building blocks. Strings given to them are always text, never markup. */
+
+/** A piece of the panel. `update` runs at every change of the store, so it does little if little changed. */
+export interface Component {
+  node: HTMLElement;
+  update: () => void;
+}
+
+type Attributes = Record<string, string | number>;
+
+export function el<K extends keyof HTMLElementTagNameMap>(
+  tag: K,
+  attributes: Attributes = {},
+  ...children: (Node | string)[]
+): HTMLElementTagNameMap[K] {
+  const node = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    node.setAttribute(name, String(value));
+  }
+  node.append(...children);
+  return node;
+}
+
+export function button(text: string, onClick: () => void, label?: string): HTMLButtonElement {
+  const node = el('button', { type: 'button', ...(label && { 'aria-label': label, title: label }) }, text);
+  node.addEventListener('click', onClick);
+  return node;
+}
+
+export function labelled(text: string, control: HTMLElement): HTMLLabelElement {
+  control.setAttribute('aria-label', control.getAttribute('aria-label') ?? text);
+  return el('label', {}, el('span', {}, text), control);
+}
+
+/** A number box or slider. `onInput` hears only of numbers within its limits. */
+export function numeric(attributes: Attributes, onInput: (value: number) => void): HTMLInputElement {
+  const node = el('input', { type: 'number', ...attributes });
+  node.addEventListener('input', () => {
+    if (node.value !== '' && node.validity.valid) {
+      onInput(node.valueAsNumber);
+    }
+  });
+  return node;
+}
+
+export function searchBox(label: string, onInput: (text: string) => void): HTMLInputElement {
+  const node = el('input', { type: 'search', placeholder: label, 'aria-label': label, spellcheck: 'false' });
+  node.addEventListener('input', () => onInput(node.value));
+  return node;
+}
+
+export function chooser(onChange: (value: string) => void): HTMLSelectElement {
+  const node = el('select');
+  node.addEventListener('change', () => onChange(node.value));
+  return node;
+}
+
+/** Leaves a list that has not changed alone, as it may be open. */
+export function setOptions(node: HTMLSelectElement, options: [string, string][], value: string): void {
+  const same = (option: [string, string], n: number) =>
+    node.options[n].value === option[0] && node.options[n].textContent === option[1];
+  if (node.options.length !== options.length || !options.every(same)) {
+    node.replaceChildren(...options.map(([key, text]) => el('option', { value: key }, text)));
+  }
+  if (node.value !== value) {
+    node.value = value;
+  }
+}
+
+/** Leaves a box alone while the reader is typing in it. */
+export function setValue(node: HTMLInputElement, value: number): void {
+  if (node !== document.activeElement || node.type === 'range') {
+    node.value = String(value);
+  }
+}
+
+export function setText(node: Element | null, text: string): void {
+  if (node && node.textContent !== text) {
+    node.textContent = text;
+  }
+}
+
+/** Gives a function that calls `action` whenever its arguments differ from those of the last call. */
+export function whenChanged<A extends unknown[]>(action: (...values: A) => void): (...values: A) => void {
+  let last: A | undefined;
+  return (...values) => {
+    if (!last?.every((value, n) => value === values[n])) {
+      last = values;
+      action(...values);
+    }
+  };
+}
+
+/** Handles the named keys, and leaves the rest and all combinations to the page. */
+export function onKeys(node: HTMLElement, actions: Partial<Record<string, () => void>>): void {
+  node.addEventListener('keydown', event => {
+    const action = actions[event.key];
+    if (action && !event.ctrlKey && !event.metaKey && !event.altKey) {
+      event.preventDefault();
+      action();
+    }
+  });
+}
+
+/** Scrolls `box` alone, where `scrollIntoView` would move the notebook too. `box` must be positioned. */
+export function reveal(box: HTMLElement, item: HTMLElement): void {
+  const least = item.offsetTop + item.offsetHeight - box.clientHeight;
+  box.scrollTop = Math.min(Math.max(box.scrollTop, least), item.offsetTop);
+}
+
+export const grouped = (count: number): string => count.toLocaleString('en-US');

@@ -1,0 +1,46 @@
+/** Saves the chart as it is on the screen, with a title, in the page's colours. It needs no kernel. */
+
+import { el, grouped } from './dom';
+import type { Store } from './store';
+
+const SVG = 'http://www.w3.org/2000/svg';
+const TITLE_HEIGHT = 26;
+const DENSITY = 2;
+
+export async function saveChart(store: Store, chartNode: HTMLElement, format: 'png' | 'svg'): Promise<void> {
+  const { detail, frame } = store;
+  const shown = chartNode.querySelector('svg');
+  if (!detail || !frame || !shown) {
+    return;
+  }
+  const svg = standalone(shown, `${detail.name} · ${detail.unit} ${grouped(frame[0])}`, chartNode);
+  const text = new XMLSerializer().serializeToString(svg);
+  const vector = `data:image/svg+xml;charset=utf-8,${encodeURIComponent(text)}`;
+  const download = `${detail.name.replace(/[^\p{L}\p{N}_-]+/gu, '_').slice(0, 80)}-${frame[0]}.${format}`;
+  el('a', { href: format === 'svg' ? vector : await rasterised(vector), download }).click();
+}
+
+function standalone(shown: SVGSVGElement, title: string, chartNode: HTMLElement): SVGSVGElement {
+  const { width, height } = shown.viewBox.baseVal;
+  const { color, fontFamily } = getComputedStyle(shown);
+  const paper = getComputedStyle(chartNode.closest('.tfnb-panel') ?? chartNode).backgroundColor;
+  const svg = shown.cloneNode(true) as SVGSVGElement;
+  const box = { y: -TITLE_HEIGHT, width, height: height + TITLE_HEIGHT };
+  const heading = set(document.createElementNS(SVG, 'text'), { x: 8, y: -8, 'font-size': 13, fill: color });
+  heading.textContent = title.replace(/[\p{Cc}\p{Cs}]/gu, ' '); // XML can't hold these.
+  svg.prepend(set(document.createElementNS(SVG, 'rect'), { ...box, fill: paper }), heading);
+  return set(svg, { height: box.height, viewBox: `0 ${box.y} ${width} ${box.height}`, color, 'font-family': fontFamily });
+}
+
+function set<T extends Element>(node: T, attributes: Record<string, string | number>): T {
+  Object.entries(attributes).forEach(([name, value]) => node.setAttribute(name, String(value)));
+  return node;
+}
+
+async function rasterised(source: string): Promise<string> {
+  const image = el('img', { src: source });
+  await image.decode();
+  const canvas = el('canvas', { width: image.width * DENSITY, height: image.height * DENSITY });
+  canvas.getContext('2d')?.drawImage(image, 0, 0, canvas.width, canvas.height);
+  return canvas.toDataURL('image/png');
+}

@@ -1,0 +1,58 @@
+/** The slider that picks a print. Under a time axis, its thumb stands below the cursor. */
+
+import { type Component, el, grouped, onKeys, whenChanged } from './dom';
+import type { Chart, Frame } from './protocol';
+import type { Store } from './store';
+
+const THUMB = 14; // Pixels, as in panel.css.
+
+export function nearestFrame(frames: Frame[], x: number): number {
+  const after = frames.findIndex(frame => frame[0] >= x);
+  if (after <= 0) {
+    return after < 0 ? frames.length - 1 : 0;
+  }
+  return x - frames[after - 1][0] < frames[after][0] - x ? after - 1 : after;
+}
+
+/** Keys move by frames, which need not be evenly spaced. */
+export function stepKeys(store: Store): Record<string, () => void> {
+  const by = (frames: number) => () => store.scrub(store.position + frames);
+  return {
+    ArrowLeft: by(-1),
+    ArrowRight: by(1),
+    ArrowDown: by(-1),
+    ArrowUp: by(1),
+    PageDown: by(-10),
+    PageUp: by(10),
+    Home: by(-Infinity),
+    End: by(Infinity)
+  };
+}
+
+export function scrubber(store: Store): Component {
+  const slider = el('input', { type: 'range', 'aria-label': 'Step' });
+  const node = el('div', { class: 'tfnb-scrubber' }, slider);
+  slider.addEventListener('input', () => store.scrub(nearestFrame(store.detail?.frames ?? [], slider.valueAsNumber)));
+  onKeys(slider, stepKeys(store));
+
+  const align = whenChanged((chart: Chart | undefined) => {
+    const time = chart?.time;
+    const share = (pixels: number) => `${(100 * pixels) / (chart?.width ?? 1)}%`;
+    node.style.maxWidth = time ? `${chart.width}px` : '';
+    slider.style.marginLeft = time ? `calc(${share(time.left)} - ${THUMB / 2}px)` : '';
+    slider.style.width = time ? `calc(${share(time.width)} + ${THUMB}px)` : '';
+  });
+
+  const update = () => {
+    const { detail, frame } = store;
+    node.hidden = !detail || detail.frames.length < 2;
+    if (detail && frame) {
+      align(detail.chart);
+      slider.min = String(detail.frames[0][0]);
+      slider.max = String(detail.frames[detail.frames.length - 1][0]);
+      slider.value = String(frame[0]);
+      slider.setAttribute('aria-valuetext', `${detail.unit} ${grouped(frame[0])}`);
+    }
+  };
+  return { node, update };
+}

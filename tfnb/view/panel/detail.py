@@ -1,0 +1,186 @@
+"""The selected series: the prints that the scrubber stops at, and the open tab's chart, values or images."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from dataclasses import asdict, replace
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from tfnb.record.recording import Recording
+from tfnb.record.series import Record, Series
+from tfnb.view import images
+from tfnb.view.badges import prints_text, signature
+from tfnb.view.cards import source_html
+from tfnb.view.charts.plotter import Plotter, is_scalar
+from tfnb.view.charts.settings import Settings
+from tfnb.view.charts.timeline import Timeline
+from tfnb.view.charts.wording import nonfinite
+from tfnb.view.panel.facts import facts
+from tfnb.view.panel.request import Request, Tab
+from tfnb.view.panel.values import values_part
+
+if TYPE_CHECKING:
+    from tfnb.view.charts.area import Area
+
+Part = dict[str, Any]
+
+
+def describe_fault(error: Exception) -> str:
+    return f"tfnb failed to show this ({type(error).__name__}: {str(error)[:300]})."
+
+
+class Detail:
+    """One series' part. The body of its tab is built again only if something that it shows has changed."""
+
+    def __init__(self, recording: Recording, series: Series) -> None:
+        self._recording = recording
+        self._series = series
+        self._plotter = Plotter(series)
+        self._frames: dict[Record, list[str]] = {}
+        self._key: object = None
+        self._body: Part = {}
+
+    def part(self, request: Request, seconds: float | None) -> Part:
+        series, settings = self._series, self._settings(request)
+        timeline = self._plotter.timeline(settings, request.tick)
+        tabs = self._tabs(timeline)
+        opening = "images" if "images" in tabs and images.opens_as_image(series) else next(iter(tabs), None)
+        tab = request.tab if request.tab in tabs else opening
+        self._frames = {record: self._frames.get(record) or _frame(record) for record in timeline.records}
+        part = {
+            "name": series.name,
+            "source": "" if series.source is None else source_html(series.source, self._recording.cell),
+            "prints": prints_text(series),
+            "unit": "step" if timeline.by_step else "print",
+            "frames": [[timeline.x(record), record.tick, *rest] for record, rest in self._frames.items()],
+            "scalar": all(map(is_scalar, timeline.records)),
+            "tabs": tabs,
+            "tab": tab,
+            "complete": tab is None or seconds is not None,
+        }
+        if tab is None or seconds is None:
+            return part
+        try:
+            if tab == "chart":
+                return part | self._chart(timeline, settings, seconds)
+            return part | self._tensor(tab, timeline, request)
+        except Exception as error:
+            return part | {"problem": describe_fault(error)}
+
+    def _settings(self, request: Request) -> Settings:
+        return Settings(
+            width=request.width,
+            bins=request.bins or self._recording.options.bins,
+            scale=request.scale,
+            zoom=request.zoom,
+            steps=request.steps,
+            hide_outliers=request.hide_outliers,
+            overlay=self._recording.series.get(request.overlay or ""),
+            smoothing=request.smoothing,
+        )
+
+    def _tabs(self, timeline: Timeline) -> list[Tab]:
+        kept = next((each for each in reversed(timeline.records) if _has_value(each)), None)
+        offered: dict[Tab, bool] = {
+            "chart": self._plotter.can_draw(timeline),
+            "values": kept is not None and not all(map(is_scalar, timeline.records)),
+            "images": kept is not None and images.layout_of(kept) is not None,
+        }
+        return [tab for tab, there in offered.items() if there]
+
+    def _chart(self, timeline: Timeline, settings: Settings, seconds: float) -> Part:
+        # The browser moves a chart to another print by itself, so the position is no part of the key.
+        key = (timeline.records, settings, settings.overlay and settings.overlay[-1])
+        if key != self._key or not self._body["complete"]:
+            self._key, self._body = key, _chart_body(self._plotter, timeline, settings, seconds)
+        return self._body
+
+    def _tensor(self, tab: Tab, timeline: Timeline, request: Request) -> Part:
+        selected = timeline.selected
+        record, value = _nearest_value(self._series, selected)
+        if value is None or not selected.stats.size:
+            return {"problem": "This print has no values to show."}
+        key = (tab, selected, record, replace(request, tick=None, filter="", search="", log_tick=None))
+        if key != self._key:
+            body = values_part(record, value, request) if tab == "values" else self._images(record, request)
+            remark = ""
+            if record is not selected:
+                remark = (
+                    f"To stay within the memory budget this print kept no values. "
+                    f"These are from the nearest that did, at {timeline.x(record):,}."
+                )
+            elif record.shape != value.shape:
+                remark = f"The {value.size:,} stored values of a sparse or ragged tensor."
+            self._key, self._body = key, {tab: body, "remark": remark}
+        return self._body
+
+    def _images(self, record: Record, request: Request) -> Part | None:
+        if (layout := images.layout_of(record)) is None:
+            return None
+        crop = request.crop or self._recording.options.crop or images.default_crop(layout)
+        selected = min(max(request.image, 0), layout.count - 1)
+        kind = self._series.kind
+        html = images.images_html(record, kind=kind, selected=selected, range=request.pixel_range, crop=crop)
+        return {
+            "html": html,
+            "count": layout.count,
+            "selected": selected,
+            "crop": crop,
+            "largest_crop": min(layout.height, layout.width),
+            "ranges": images.RANGES,
+        }
+
+
+def _frame(record: Record) -> list[str]:
+    return [signature(record), facts(record), nonfinite(record.stats)]
+
+
+def _has_value(record: Record) -> bool:
+    return record.value is not None and record.stats.size > 0
+
+
+def _nearest_value(series: Series, record: Record) -> tuple[Record, NDArray[Any] | None]:
+    """The record itself if it has its value, else the nearest that has."""
+    if (value := record.value) is not None:
+        return record, value
+    held = series[:]
+    place = bisect_left(held, record.index, key=attrgetter("index"))
+    for distance in range(len(held) + 1):
+        for near in (place - distance, place + distance):
+            if 0 <= near < len(held) and (value := held[near].value) is not None and value.size:
+                return held[near], value
+    return record, None
+
+
+def _chart_body(plotter: Plotter, timeline: Timeline, settings: Settings, seconds: float) -> Part:
+    from tfnb.view.charts import canvas
+
+    with canvas.LOCK:
+        chart = plotter.draw(timeline, settings, seconds)
+        svg = canvas.svg(chart.figure)
+    body = {
+        "svg": svg,
+        "width": settings.width,
+        "kind": chart.kind,
+        "scale": chart.scale,
+        "bins": settings.bins,
+        "smoothing": chart.smoothing,
+        "time": _area(chart.time),
+        "counts": _area(chart.counts),
+        "upright": chart.upright,
+        "bars": [bars and vars(bars) for bars in chart.bars],
+        "points": [point if math.isfinite(point) else None for point in chart.points],
+        "remarks": chart.remarks,
+    }
+    return {"chart": body, "complete": chart.complete}
+
+
+def _area(area: Area | None) -> Part | None:
+    if area is None:
+        return None
+    box = {"left": area.left, "top": area.top, "width": area.width, "height": area.height}
+    return box | {"x": asdict(area.x), "y": asdict(area.y)}

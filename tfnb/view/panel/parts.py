@@ -1,0 +1,90 @@
+"""The panel's content for one request, as named parts in JSON. protocol.ts gives their shapes.
+
+Each part is built apart from the others, so that a fault costs that part only.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+from tfnb.record.recording import Recording
+from tfnb.record.series import Series
+from tfnb.view.badges import problems_first
+from tfnb.view.cards import header_html
+from tfnb.view.panel.detail import Detail, describe_fault
+from tfnb.view.panel.listing import Listing
+from tfnb.view.panel.log import log_part
+from tfnb.view.panel.request import Request
+
+MOST_SPARES = 24  # The series whose charts a browser gets if it can't ask.
+_SPARES_AT_ONCE = 3
+
+
+class Parts:
+    """Builds the parts, and remembers enough of the last time to do little work the next."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self._listing = Listing()
+        self._details: dict[Series, Detail] = {}  # The most recently used is last.
+        self._turns = count()
+        self._ranked: list[Series] = []
+        self._version = -1
+        self.complete = False
+
+    def build(self, request: Request, seconds: float | None, spares: bool = False) -> dict[str, str]:
+        """`seconds` is roughly the time allowed for counting a chart's prints; None leaves charts out."""
+        recording = self.recording
+        if self._version != (version := recording.version):
+            self._version, self._ranked = version, problems_first(recording.all_series())
+        ranked = self._ranked
+        chosen = recording.series.get(request.series or "") or _opening(recording, ranked)
+        self.complete = seconds is not None
+        builders: dict[str, Callable[[], Any]] = {
+            "head": lambda: _head(recording),
+            "listing": lambda: self._listing.part(ranked, request),
+            "log": lambda: log_part(recording, request),
+            "detail": lambda: self._detail(chosen, request, seconds) if chosen else None,
+        }
+        if spares and (others := [series for series in ranked[:MOST_SPARES] if series is not chosen]):
+            due = {others[next(self._turns) % len(others)] for _ in range(_SPARES_AT_ONCE)}
+            builders["spares"] = lambda: [self._detail(series, request, seconds) for series in due]
+        return {name: _json(builder) for name, builder in builders.items()}
+
+    def _detail(self, series: Series, request: Request, seconds: float | None) -> dict[str, Any]:
+        detail = self._details[series] = self._details.pop(series, None) or Detail(self.recording, series)
+        if len(self._details) > MOST_SPARES:
+            del self._details[next(iter(self._details))]
+        part = detail.part(request, seconds)
+        self.complete &= part["complete"]
+        return part
+
+
+def _head(recording: Recording) -> dict[str, Any]:
+    first = recording.first_nan
+    pointed = filter(None, (first.record, first.last_good)) if first else ()
+    return {"html": header_html(recording), "ticks": {record.index: record.tick for record in pointed}}
+
+
+def _opening(recording: Recording, ranked: Sequence[Series]) -> Series | None:
+    """The series to show until the reader picks one: the first with a NaN, else the first worth a chart."""
+    if recording.first_nan is not None:
+        return recording.first_nan.series
+
+    def interest(series: Series) -> int:
+        last = series[-1]
+        if last.stats.size > 1 or (len(series) > 1 and "float" in last.dtype):
+            return 2
+        return int(len(series) > 1)  # Most likely a counter.
+
+    return max(ranked[:MOST_SPARES], key=interest, default=None)
+
+
+def _json(builder: Callable[[], Any]) -> str:
+    try:
+        return json.dumps(builder(), separators=(",", ":"), allow_nan=False)
+    except Exception as error:
+        return json.dumps({"fault": describe_fault(error)})

@@ -1,0 +1,129 @@
+"""One page of a tensor's values, at full precision."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfnb.record.series import Record
+from tfnb.view.charts.wording import shorten
+from tfnb.view.panel.request import Jump, Request
+
+ROWS = 10
+_CHARACTERS = {"bool": 5, "float16": 10, "bfloat16": 12, "float32": 14, "complex64": 29, "complex128": 49}
+_CHARACTER_WIDTH, _CELL_PADDING, _ROW_HEADER = 7.3, 13, 56  # Pixels.
+
+Index = tuple[int, ...]
+
+
+def values_part(record: Record, value: NDArray[Any], request: Request) -> dict[str, Any]:
+    """The page whose corner is `request.origin`, or that holds the element to jump to."""
+    value = np.atleast_1d(value)
+    focus = None if request.jump is None else _find(record, value, request.jump)
+    wanted = focus or (*request.origin, *[0] * value.ndim)[: value.ndim]
+    origin = [min(max(int(n), 0), size - 1) for n, size in zip(wanted, value.shape, strict=True)]
+    columns = _columns(record, request.width)
+    if value.ndim == 1:
+        page = _wrapped_page(value, origin[0], columns, focus)
+    else:
+        page = _sliced_page(value, origin, _axes(request.axes, value.ndim), columns, focus)
+    stats, longest = record.stats, 2000 if value.size == 1 else 120
+    jumps = ["nan"] * (stats.first_nonfinite is not None) + ["min", "max"] * (stats.min == stats.min)
+    cells = [[[_text(each, longest), _shade(record, each)] for each in row] for row in page.pop("elements")]
+    return page | {"shape": value.shape, "cells": cells, "jumps": jumps, "has_nan": stats.nan > 0}
+
+
+def _sliced_page(
+    value: NDArray[Any], origin: list[int], axes: tuple[int, int], columns: int, focus: Index | None
+) -> dict[str, Any]:
+    (down, across), sizes = axes, (ROWS, columns)
+    if focus is not None:
+        for axis, size in zip(axes, sizes, strict=True):
+            origin[axis] -= origin[axis] % size
+    where: list[int | slice] = [*origin]
+    for axis, size in zip(axes, sizes, strict=True):
+        where[axis] = slice(origin[axis], origin[axis] + size)
+    elements = value[tuple(where)] if down < across else value[tuple(where)].T
+
+    def moved(axis: int, by: int) -> list[int] | None:
+        start = max(origin[axis] + by, 0)
+        stuck = start == origin[axis] or start >= value.shape[axis]
+        return None if stuck else [*origin[:axis], start, *origin[axis + 1 :]]
+
+    return {
+        "elements": elements,
+        "axes": axes,
+        "origin": origin,
+        "rows": [origin[down] + n for n in range(elements.shape[0])],
+        "columns": [origin[across] + n for n in range(elements.shape[1])],
+        "focus": focus and [focus[down] - origin[down], focus[across] - origin[across]],
+        "moves": [moved(down, -ROWS), moved(down, ROWS), moved(across, -columns), moved(across, columns)],
+    }
+
+
+def _wrapped_page(value: NDArray[Any], start: int, columns: int, focus: Index | None) -> dict[str, Any]:
+    """A vector fills the page row by row."""
+    columns = next(n for n in (20, 10, 5, 4, 2, 1) if n <= columns)  # So that indices are easy to add up.
+    size = ROWS * columns
+    start -= start % size if focus else 0
+    rows = range(start, min(start + size, value.size), columns)
+    earlier, later = [max(start - size, 0)], [start + size]
+    return {
+        "elements": [value[row : row + columns] for row in rows],
+        "axes": None,
+        "origin": [start],
+        "rows": list(rows),
+        "columns": list(range(min(columns, value.size - start))),
+        "focus": focus and divmod(focus[0] - start, columns),
+        "moves": [earlier if start else None, later if start + size < value.size else None, None, None],
+    }
+
+
+def _axes(wanted: tuple[int, int] | None, rank: int) -> tuple[int, int]:
+    valid = wanted is not None and len(set(wanted) & set(range(rank))) == 2
+    return wanted if wanted and valid else (rank - 2, rank - 1)
+
+
+def _columns(record: Record, width: int) -> int:
+    characters = _CHARACTERS.get(record.dtype, 23)
+    if "int" in record.dtype:
+        characters = max(3, *(len(f"{end:.0f}") for end in (record.stats.min, record.stats.max)))
+    return max(int((width - _ROW_HEADER) / (characters * _CHARACTER_WIDTH + _CELL_PADDING)), 1)
+
+
+def _find(record: Record, value: NDArray[Any], jump: Jump) -> Index | None:
+    """The first NaN (or infinity, if there is no NaN), or the first of the finite extremes."""
+    stats = record.stats
+    if jump == "nan":
+        if stats.first_nonfinite is None:
+            return None
+        place = (np.isnan(value) if stats.nan else np.isinf(value)).argmax()
+    elif stats.min != stats.min:
+        return None
+    else:
+        sizes = np.abs(value) if value.dtype.kind == "c" else value
+        if stats.first_nonfinite is not None:
+            sizes = np.where(np.isfinite(value), sizes, np.inf if jump == "min" else -np.inf)
+        place = sizes.argmin() if jump == "min" else sizes.argmax()
+    return tuple(map(int, np.unravel_index(place, value.shape)))
+
+
+def _text(element: Any, longest: int) -> str:
+    """NumPy gives a number the fewest digits that tell it from its neighbours in its own type."""
+    return shorten(element, longest) if isinstance(element, str | bytes) else str(element)
+
+
+def _shade(record: Record, element: Any) -> int | str:
+    """From -100 to 100, with zero at 0 if the tensor has both signs; or "nan" or "inf"."""
+    if record.dtype == "string":
+        return 0
+    number = float(abs(element) if record.dtype.startswith("complex") else element)
+    if not math.isfinite(number):
+        return "nan" if math.isnan(number) else "inf"
+    low, high = record.stats.min, record.stats.max
+    zero = min(max(0.0, low), high)
+    reach = max(high - zero, zero - low)
+    return round(100 * ((number - zero) / reach)) if 0 < reach < math.inf else 0
