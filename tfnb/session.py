@@ -90,13 +90,7 @@ def record(
     """Fill `recording` with what happens inside the block."""
     from tfnb.capture.routes import tap_tensorflow
 
-    recorder = Recorder(recording)
-    if not native.available():
-        recorder.notice(
-            "no-native",
-            "tfnb's C++ code is not built, so summaries and PrintIdentity run in Python: the same results, "
-            "more slowly. Install a C++ compiler and reinstall tfnb.",
-        )
+    recorder = _start(recording)
     with ExitStack() as stack:
         if logdir is not None:
             from tfnb.files.writing import stream
@@ -114,11 +108,33 @@ def record(
         yield run
 
 
+def show(tensor_or_nest: object) -> Run:
+    """The panel for values at hand: a tensor, variable or array, or a list or dict of them."""
+    from tfnb.capture.showing import record_values
+
+    recorder = _start(Recording())
+    record_values(recorder, tensor_or_nest, sys._getframe(1))
+    recorder.finish()
+    _remember(run := Run(recorder.recording))
+    return run
+
+
 def last_run() -> Run:
     """The run of the latest `%%tfprint` cell, `capture` or `show`."""
     if _last_run is None:
         raise LookupError("Nothing has been captured yet. Run a %%tfprint cell or use tfnb.capture() first.")
     return _last_run
+
+
+def _start(recording: Recording) -> Recorder:
+    recorder = Recorder(recording)
+    if not native.available():
+        recorder.notice(
+            "no-native",
+            "tfnb's C++ code is not built, so summaries and PrintIdentity run in Python: the same results, "
+            "more slowly. Install a C++ compiler and reinstall tfnb.",
+        )
+    return recorder
 
 
 def _remember(run: Run) -> None:

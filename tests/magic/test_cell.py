@@ -44,7 +44,6 @@ def test_the_cell_that_imports_tensorflow_is_captured(kernel):
         "!echo from the shell",
         "here = %pwd\nlen(here) > 0",
         "print('out')\nimport sys; print('err', file=sys.stderr)",
-        "  a = 1\n  a + 1",
         "from __future__ import annotations\ndef f(x: Unknown): ...\nf.__annotations__",
         "import keras\nkeras.utils.Progbar(None, verbose=2).update(1, finalize=False)",
         "def f():\n    raise KeyError('k')\n\nf()",
@@ -90,6 +89,10 @@ def test_time_stacks_above_and_below(kernel, top):
     assert kernel.value("tfnb.last_run()['t'].source.line") == 3
 
 
+def test_an_indented_body_is_accepted_as_it_is_at_the_top_of_a_cell(kernel):
+    assert kernel.ok("%%tfprint\n  a = 1\n  a + 1").result == kernel.ok("  a = 1\n  a + 1").result == "2"
+
+
 def test_run_cell_magic_captures_and_returns(kernel):
     reply = kernel.ok("get_ipython().run_cell_magic('tfprint', '', 'tf.print(\"m\", tf.constant(2))\\n9')")
     assert (reply.result, kernel.value(SERIES)) == ("9", {"m": [2]})
@@ -116,13 +119,13 @@ def test_what_came_before_a_failure_is_bound_and_shown(kernel):
     assert kernel.value("kept.text") == "before 1.5\n"
 
 
-@pytest.mark.parametrize("wait", ["time.sleep(200)", "await asyncio.sleep(200)"])
+@pytest.mark.parametrize("wait", ["time.sleep(0.05)", "await asyncio.sleep(0.05)"])
 def test_an_interrupt_stops_the_cell_and_keeps_its_prints(kernel, wait):
     def interrupt(message):
         if "waiting" in message["content"].get("text", ""):
             kernel.manager.interrupt_kernel()
 
-    body = f"import asyncio, time\ntf.print('early', tf.constant(1))\nprint('waiting')\n{wait}"
+    body = f"import asyncio, time\ntf.print('early', tf.constant(1))\nprint('waiting')\nwhile True: {wait}"
     reply = kernel.run(f"%%tfprint\n{body}", interrupt)
     assert reply.status == "error"
     assert "early" in reply.display["text/plain"]

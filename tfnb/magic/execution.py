@@ -18,7 +18,8 @@ def execute(shell: InteractiveShell, body: str, lines_above: int, cell_id: str |
     CELLS[file] = Cell(cell_id)
     module = shell.transform_ast(shell.compile.ast_parse(code, filename=file))
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
-    exec(shell.compile(module, file, "exec"), shell.user_global_ns, shell.user_ns)
+    scopes = shell.user_global_ns, shell.user_ns
+    exec(compile(module, file, "exec", shell.compile.flags), *scopes)
     if last is None:
         return None
-    return eval(shell.compile(ast.Expression(last.value), file, "eval"), shell.user_global_ns, shell.user_ns)
+    return eval(compile(ast.Expression(last.value), file, "eval", shell.compile.flags), *scopes)

@@ -22,6 +22,7 @@ from tfnb.magic.execution import execute
 from tfnb.magic.flags import Flags, parse_flags, with_flags
 from tfnb.magic.header import blank_lines, comment_out, find_header, lift_header
 from tfnb.record.cells import CELLS, Cell, note_timed_cell
+from tfnb.view.lifetime import OPEN_PANELS
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +88,7 @@ class TFPrintMagics(Magics):
             return execute(self.shell, cell, lines_above, outer.id)
 
     def _parse(self, line: str) -> Flags:
-        return parse_flags(self.tfprint.parser, line, self.shell.var_expand)
+        return parse_flags(TFPrintMagics.tfprint, line, self.shell.var_expand)
 
     def _top_flags(self, cell: str) -> Flags | None:
         """The flags of a cell that is not nested in another, if it has a header and they are good."""
@@ -110,6 +111,7 @@ class TFPrintMagics(Magics):
             file = self.shell.compile.get_code_name(text, text, 0)
             CELLS[file] = Cell(running.id, 0 if flags else blank_lines(text))
             note_timed_cell(text, running.id)
+            OPEN_PANELS.release()
         self._running.cells.append(running)
         if flags is not None:
             try:
@@ -123,7 +125,7 @@ class TFPrintMagics(Magics):
     def _after(self, result: ExecutionResult | None) -> None:
         cells = self._running.cells
         # An empty cell, and the one that loaded the extension, come here without having been to `_before`.
-        if not cells or (result is not None and result.info.raw_cell != cells[-1].text):
+        if not cells or (result and result.info and result.info.raw_cell != cells[-1].text):
             return
         # There is no result if an awaiting cell was cancelled.
         error = KeyboardInterrupt() if result is None else result.error_before_exec or result.error_in_exec

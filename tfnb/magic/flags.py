@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import keyword
 import shlex
-from argparse import ArgumentParser
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, TypeVar
 
 from IPython.core.error import UsageError
-from IPython.core.magic_arguments import argument, kwds, magic_arguments
+from IPython.core.magic_arguments import argument, magic_arguments
 
 from tfnb.record.options import Options, parse_options
 
@@ -47,16 +46,18 @@ def with_flags(magic: _Magic) -> _Magic:
     for name, metavar, text in reversed(_FLAGS):
         kind = {"metavar": metavar} if metavar else {"action": "store_true"}
         argument(name, help=text, **kind)(magic)
-    kwds(allow_abbrev=False)(magic)  # An abbreviation would break on the day that a flag is added.
-    magic_arguments()(magic)
+    parser = magic_arguments("%tfprint")(magic).parser
+    parser.allow_abbrev = False  # An abbreviation would break on the day that a flag is added.
     return magic
 
 
-def parse_flags(parser: ArgumentParser, line: str, expand: Callable[[str], str]) -> Flags:
+def parse_flags(magic: Any, line: str, expand: Callable[[str], str]) -> Flags:
     """Read the header's flags, or raise a one-line `UsageError`. `expand` fills in `$name` and `{name}`."""
     try:
         given = {
-            name: value for name, value in vars(parser.parse_args(_split(line))).items() if value is not None
+            name: value
+            for name, value in vars(magic.parser.parse_args(_split(line))).items()
+            if value is not None
         }
         for name, value in given.items():
             if isinstance(value, str) and name != "match":  # Braces and `$` mean something else there.

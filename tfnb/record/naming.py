@@ -6,7 +6,6 @@ import re
 from collections.abc import Container
 from functools import lru_cache
 
-from tfnb.record.leaf import Leaf
 from tfnb.record.source import Source
 
 MAX_NAME = 200
@@ -34,12 +33,11 @@ def line_name(source: Source | None) -> str:
     return f"line {source.line}" if source else "tensor"
 
 
-def free_name(label: str, leaf: Leaf, source: Source | None, taken: Container[str]) -> str:
-    """`label/path#2@place`, with the lowest number that makes it new."""
-    stem = "/".join(filter(None, (label, leaf.path))) or line_name(source)
-    place = f"@{leaf.place}" if leaf.place else ""
-    name, number = stem + place, 1
+def free_name(stem: str, place: str, taken: Container[str]) -> str:
+    """`stem#2@place`, with the lowest number that makes it new."""
+    suffix = f"@{place}" if place else ""
+    name, number = stem + suffix, 1
     while name in taken:
         number += 1
-        name = f"{stem}#{number}{place}"
+        name = f"{stem}#{number}{suffix}"
     return name

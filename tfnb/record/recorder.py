@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from asyncio import CancelledError
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,6 +26,7 @@ MAX_LABELS = 256  # From one line.
 MAX_TAGS = 4096  # One line that summarises every weight of a large model is no mistake.
 MAX_CARDS = 100  # Failures, and notices of each code.
 
+_INTERRUPTS = (KeyboardInterrupt, CancelledError)  # Interrupting a cell that awaits cancels it.
 _Key = tuple[Source | None, str, str, str, int]  # Line, label, path, place, and which repeat in one print.
 
 
@@ -86,6 +88,20 @@ class Recorder:
             if self._retention.keep(series, record):
                 self._notice_thinning()
 
+    def merge(self, parts: Sequence[Series], merged: Series) -> None:
+        """Move the records of `parts`, in the order of their printing, into the empty series `merged`."""
+        recording = self.recording
+        with recording.lock:
+            for part in parts:
+                del recording.series[part.name]
+                self._retention.release(part)
+            if recording.first_nan and recording.first_nan.series in parts:
+                recording.first_nan = None
+            records = sorted((record for part in parts for record in part), key=lambda record: record.tick)
+            for index, record in enumerate(records):
+                self.keep(merged, replace(record, index=index, step=index))
+            merged.count = sum(part.count for part in parts)
+
     def fail(self, failure: Failure) -> None:
         """Record a failure. Those of one check at one line are one card, which shows the first."""
         failures = self.recording.failures
@@ -126,7 +142,7 @@ class Recorder:
         self.notice("internal-error", f"tfnb failed while {doing} ({cause}). Your code went on.", source)
 
     def finish(self, error: BaseException | None = None) -> None:
-        outcome: Outcome = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+        outcome: Outcome = "interrupted" if isinstance(error, _INTERRUPTS) else "failed"
         recording = self.recording
         with recording.lock:
             recording.outcome = "finished" if error is None else outcome
@@ -162,7 +178,8 @@ class Recorder:
         if source in self._merged:
             return None
         label, match = key[1], self.options.match
-        name = free_name(label, leaf, source, self._names)
+        stem = "/".join(filter(None, (label, leaf.path))) or line_name(source)
+        name = free_name(stem, leaf.place, self._names)
         if match is not None and not match.search(name):
             if len(self._series) < 100_000:  # Beyond that, ask again each time rather than grow.
                 self._series[key] = None
@@ -172,26 +189,18 @@ class Recorder:
             labels = self._labels.setdefault(source, set())
             labels.add(label)
             if len(labels) > (limit := MAX_LABELS if leaf.kind == "print" else MAX_TAGS):
-                self._merge(source, limit)
+                self._merge_line(source, limit)
                 return None
         series = self._series[key] = self.series(name, source, leaf.kind)
         return series
 
-    def _merge(self, source: Source, limit: int) -> None:
+    def _merge_line(self, source: Source, limit: int) -> None:
         """Replace the series of a line that invents a label at every print by a single one."""
         parts = [series for series in self.recording.series.values() if series.source == source]
-        for part in parts:
-            del self.recording.series[part.name]
-            self._retention.release(part)
         self._series = {key: series for key, series in self._series.items() if series not in parts}
-        name = free_name(line_name(source), Leaf("", np.empty(0)), source, self._names)
+        name = free_name(line_name(source), "", self._names)
         merged = self._merged[source] = self.series(name, source, parts[0].kind)
-        if self.recording.first_nan and self.recording.first_nan.series in parts:
-            self.recording.first_nan = None
-        records = sorted((record for part in parts for record in part), key=lambda record: record.tick)
-        for index, record in enumerate(records):
-            self.keep(merged, replace(record, index=index, step=index))
-        merged.count = sum(part.count for part in parts)
+        self.merge(parts, merged)
         message = (
             f"This line made more than {limit} names, so its prints are merged into the series {name!r}. "
             "Keep the label fixed, and print what varies as an argument of its own."

@@ -13,7 +13,7 @@ from tfnb import summary
 from tfnb.record.source import Source
 from tfnb.summary import Sketch, Stats
 
-Kind = Literal["print", "scalar", "histogram", "image", "watch"]
+Kind = Literal["print", "scalar", "histogram", "image", "watch", "tensorout"]
 Shape = tuple[int | None, ...]
 
 
