@@ -7,7 +7,7 @@ template <class V>
     least = Min(low[lane], least);
     greatest = Max(high[lane], greatest);
   }
-  return {least, greatest};
+  return {least + 0.0, greatest + 0.0};  // Of 0.0 and -0.0, always the first.
 }
 
 template <class F>

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Protocol
 
 import numpy as np
@@ -130,11 +131,19 @@ def ends_of(values: Distribution, range: Range | None) -> tuple[float, float]:
 
 
 def _numbers_in(data: Any) -> Array:
-    array = np.asarray(data)
-    if array.dtype.hasobject and all(isinstance(item, int | float) for item in array.flat):
-        return array.astype(np.float64)  # Python integers beyond 64 bits.
-    if (numbers := numeric(array)) is None:
-        found = type(array.flat[0]).__name__ if array.dtype.hasobject else array.dtype.name
-        advice = "; for a sparse or ragged tensor, pass its values" if hasattr(data, "values") else ""
-        raise TypeError(f"A histogram needs numbers, not {found}{advice}.")
-    return numbers
+    if hasattr(data, "dense_shape") or hasattr(data, "flat_values"):
+        raise TypeError("A histogram needs a dense tensor; for a sparse or ragged one, pass its values.")
+    try:
+        array = np.asarray(data)
+    except NotImplementedError as error:  # TensorFlow's answer while it traces.
+        raise TypeError(
+            "A histogram needs values, and a symbolic tensor has no value yet. In a tf.function, "
+            "use tf.print or tf.summary.histogram under %%tfprint."
+        ) from error
+    if (numbers := numeric(array)) is not None:
+        return numbers
+    for item in array.flat:
+        if not isinstance(item, Real):
+            found = "strings" if isinstance(item, str | bytes) else type(item).__name__
+            raise TypeError(f"A histogram needs numbers, not {found}.")
+    return array.astype(np.float64)  # Python integers beyond 64 bits.

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfnb.summary.arrays import Counts, Floats
 from tfnb.summary.grids import Grid
+from tfnb.summary.ranks import interpolate
 from tfnb.summary.tables import Cursor, Table, packed
 
 _HEADER = struct.Struct("<I")
@@ -64,9 +65,7 @@ class Buckets:
         buckets = self.table.holding(ranks)
         before, after = self.table.before(buckets), self.table.before(buckets + 1)
         shares = (ranks - before + 0.5) / (after - before)
-        left, right = self.edges[buckets], self.edges[buckets + 1]
-        values: Floats = left + (right * shares - left * shares)
-        return values
+        return interpolate(self.edges[buckets], self.edges[buckets + 1], shares)
 
     def is_exact(self, low: float, high: float, buckets: int) -> bool:
         return low < high and self._are(Grid.over(low, high, buckets))

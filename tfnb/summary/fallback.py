@@ -19,7 +19,7 @@ def extremes(array: Array) -> tuple[float, float]:
     """The least and greatest finite value; NaN if there is none."""
     low, high = math.inf, -math.inf
     for chunk in finite_chunks(array):
-        low, high = min(low, float(chunk.min())), max(high, float(chunk.max()))
+        low, high = _widened(low, high, chunk)
     return (low, high) if low <= high else (math.nan, math.nan)
 
 
@@ -37,11 +37,16 @@ def moments(array: Array) -> Moments:
             first = start + int(finite.argmin()) if first < 0 else first
             chunk = chunk[finite]
         if chunk.size:
-            low, high = min(low, float(chunk.min())), max(high, float(chunk.max()))
+            low, high = _widened(low, high, chunk)
     if low > high:
         return math.nan, math.nan, math.nan, math.nan, zeros, nan, posinf, neginf, first
     mean, std = _mean_and_std(array, low, high, seen - nan - posinf - neginf)
     return low, high, mean, std, zeros, nan, posinf, neginf, first
+
+
+def _widened(low: float, high: float, chunk: Floats) -> tuple[float, float]:
+    # Adding zero turns -0.0 into 0.0. Otherwise the sign would depend on the order of comparisons.
+    return min(low, float(chunk.min())) + 0.0, max(high, float(chunk.max())) + 0.0
 
 
 def _mean_and_std(array: Array, low: float, high: float, count: int) -> tuple[float, float]:

@@ -19,7 +19,10 @@ def quantiles_of(at_ranks: Callable[[Counts], Floats], total: int, qs: ArrayLike
         return np.full(shares.size, np.nan)
     weights, ranks = np.modf(shares * (total - 1))
     values = at_ranks(np.concatenate([ranks, ranks + (weights > 0)]).astype(np.int64))
-    lower, upper = values[: shares.size], values[shares.size :]
-    # The difference of the two could overflow.
-    between: Floats = np.minimum(lower + (upper * weights - lower * weights), upper)
-    return between
+    return interpolate(values[: shares.size], values[shares.size :], weights)
+
+
+def interpolate(lower: Floats, upper: Floats, weights: Floats) -> Floats:
+    gaps = upper - lower  # Overflows if the two are near the ends of float64's range.
+    between = np.where(gaps < np.inf, lower + gaps * weights, lower * (1 - weights) + upper * weights)
+    return np.minimum(between, upper)
