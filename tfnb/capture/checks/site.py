@@ -1,0 +1,58 @@
+"""Where a check was written, and the finishing of its failures with that."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from tfnb.capture import sources
+from tfnb.capture.checks.calls import Call
+from tfnb.capture.private.stacks import Position
+from tfnb.record.cells import locate
+from tfnb.record.failure import Failure
+from tfnb.record.source import Source
+
+_MAX_CALLERS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """`lines` are the user's, nearest first. `own` is false for a check that a library makes for them."""
+
+    check: str
+    lines: tuple[Source, ...]
+    call: Call = field(default_factory=Call)
+    own: bool = False
+
+    @classmethod
+    def at(cls, check: str, trace: Sequence[Position], call: Call, own: bool) -> Site:
+        """`trace` starts at the code that called the check."""
+        lines = list(sources.user_lines(trace))
+        if own and call.node is not None:  # AutoGraph knows only the first line of a statement.
+            lines[0] = locate(trace[0][0], call.node.lineno)
+        return cls(check, tuple(lines), call, own)
+
+    @property
+    def source(self) -> Source | None:
+        return self.lines[0] if self.lines else None
+
+    def called_from(self, lines: Iterable[Source]) -> Site:
+        """The site of a check in a graph, which `lines` have now set running."""
+        return replace(self, lines=tuple(dict.fromkeys((*self.lines, *lines))))
+
+    def failure(self, found: Failure, message: str, raised: bool) -> Failure:
+        headline = found.explanation.headline
+        # The user never saw a library's operands, so its message must say what they are.
+        if not self.own and message not in headline and self.check != "enable_check_numerics":
+            says_it_all = any(value and str(value) in re.findall(r"\d+", message) for value in found.values)
+            headline = message if says_it_all else f"{message.rstrip('.:')}: {headline}"
+        explanation = replace(found.explanation, headline=headline, callers=self.lines[1 : 1 + _MAX_CALLERS])
+        return replace(
+            found,
+            check=self.check,
+            message=message,
+            source=self.source,
+            raised=raised,
+            explanation=explanation,
+        )

@@ -1,0 +1,54 @@
+"""Failures in graphs that tfnb could not tap, such as that of an iterator made before the capture.
+
+All that is known of those is TensorFlow's error message. It names the check, and often its line, but not
+the elements that failed.
+"""
+
+from __future__ import annotations
+
+import re
+from types import FrameType
+from weakref import WeakKeyDictionary
+
+from tfnb.capture import sources
+from tfnb.capture.checks import wording
+from tfnb.capture.checks.site import Site
+from tfnb.record.failure import Explanation, Failure
+from tfnb.record.recorder import Recorder
+
+_ASSERTION = re.compile(r"assertion failed: \[(.*?)\]\s*(?:\[\[\{\{node ([^}]+)|\[Op:|\[\[|$)", re.DOTALL)
+_NUMERICS = re.compile(r"([^\n}]*) : Tensor had ([^\n]*?) values")
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_FROM_PYTHON = "Traceback (most recent call last)"  # Of a `py_function`, in which it was seen to fail.
+
+# The ops whose taps have let a failure be raised. Their errors are no news, whenever they arrive.
+_EXPLAINED: WeakKeyDictionary[Recorder, set[str]] = WeakKeyDictionary()
+
+
+def note_explained(recorder: Recorder, op: str) -> None:
+    _EXPLAINED.setdefault(recorder, set()).add(op)
+
+
+def is_failed_check(error: str) -> bool:
+    return _FROM_PYTHON not in error and bool(_ASSERTION.search(error) or _NUMERICS.search(error))
+
+
+def report(recorder: Recorder, error: str, frame: FrameType) -> None:
+    """Record the failed check that `error` tells of, if it does and if no tap has."""
+    if not is_failed_check(error) or any(f"{op}}}}}" in error for op in tuple(_EXPLAINED.get(recorder, ()))):
+        return
+    if assertion := _ASSERTION.search(error):
+        items = assertion[1].split("] [")
+        data = [wording.as_array(item) for item in items]
+        check, message = wording.check_named(assertion[2] or "Assert", data), wording.message_in(data)
+        headline = " ".join(" ".join(items).split())
+    elif numerics := _NUMERICS.search(error):
+        check, message, subject = wording.numerics("check_numerics", error, "A tensor")
+        message = numerics[1].strip() if check == "check_numerics" else message
+        headline = f"{subject} had {numerics[2]} values"
+    defined = [(file, int(line)) for file, line in reversed(_FRAME.findall(error))][:1]
+    site = Site(check, tuple(sources.user_lines(defined))).called_from(
+        sources.user_lines(sources.live_trace(frame))
+    )
+    found = Failure(check, explanation=Explanation(f"{headline} (tfnb could not reach its operands)"))
+    recorder.fail(site.failure(found, message, raised=True))

@@ -1,0 +1,228 @@
+"""Sees checks fail in Python, without standing in their way.
+
+Nothing here wraps a check: that would miss aliases, slow the checks that pass, and add frames to tracebacks
+and to the stack traces of ops. Instead:
+
+- A value check fails by making an `InvalidArgumentError`, whose constructor is hooked.
+- Checks of rank, shape and type raise `ValueError` or `TypeError`. Before TensorFlow lets one of those out
+  of an API function it asks that function's fallback dispatchers for a result, and tfnb adds one.
+
+A dispatcher that gives a result cancels the error. That is how a failed check is skipped, value checks
+included: for those the constructor raises `_Skip`, a `ValueError`. `check_numerics` is an op, with no such
+function around it, and is skipped by `_retrying` and `_forgiving`.
+"""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice, takewhile
+from types import FrameType, ModuleType
+from typing import Any, Protocol
+
+import tensorflow as tf
+from tensorflow.python.ops import check_ops, control_flow_assert, gen_array_ops, numerics
+from tensorflow.python.util import dispatch
+
+from tfnb.capture.hooks import wrapped
+
+_CHECK_MODULES = {module.__name__ for module in (check_ops, control_flow_assert, numerics)}
+_INSIDE = ("tensorflow.", __name__)
+_PLUMBING = (
+    "tensorflow.python.util.",
+    "tensorflow.python.autograph.impl.",
+    "tensorflow.python.ops.weak_tensor_ops",
+)
+_RAGGED_DISPATCH = ("ragged_binary_elementwise_assert_op", "assert_type")
+_VALUE_CHECKS = ("_binary_assert", "assert_near", "Assert", "check_numerics", "check_numerics_v2")
+
+
+@dataclass(frozen=True, slots=True)
+class Failing:
+    """A check at the moment that it fails."""
+
+    check: str  # What was called, such as `assert_non_negative`.
+    function: str  # TensorFlow's function that found the fault, such as `_binary_assert`,
+    variables: Mapping[str, Any]  # and its local variables.
+    caller: FrameType
+    skippable: bool = True
+
+
+class Listener(Protocol):
+    """Must not raise."""
+
+    def keeps_going(self) -> bool: ...
+
+    def failed(self, failing: Failing) -> Callable[[], object] | None:
+        """To skip the check, give a function that makes its result."""
+
+    def graph_failed(self, message: str, frame: FrameType) -> None:
+        """Running a graph has given an `InvalidArgumentError`, which may or may not be a check's."""
+
+
+class _Skip(ValueError):
+    def __init__(self, result: Callable[[], object]) -> None:
+        self.result = result
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Tell `listener` of every check that fails in Python."""
+    checks = [getattr(check_ops, name) for name in check_ops.__all__ if name.startswith("assert_")]
+    dispatcher = _Dispatcher(listener)
+    with ExitStack() as stack:
+        for check in (*checks, control_flow_assert.Assert):
+            dispatchers = getattr(check, dispatch.FALLBACK_DISPATCH_ATTR)
+            dispatchers.insert(0, dispatcher)
+            stack.callback(dispatchers.remove, dispatcher)
+        error = tf.errors.InvalidArgumentError
+        stack.enter_context(wrapped(error, "__init__", lambda original: _constructor(original, listener)))
+        when = listener.keeps_going
+        stack.enter_context(diverted(gen_array_ops, "_ops.raise_from_not_ok_status", _retrying, when))
+        stack.enter_context(diverted(gen_array_ops, "_execute.execute", _forgiving, when))
+        stack.enter_context(wrapped(check_ops, "_make_assert_msg_data", partial(_describing, listener)))
+        yield
+
+
+def diverted(
+    user: ModuleType, function: str, wrap: Callable[[Any], Any], when: Callable[[], bool]
+) -> AbstractContextManager[None]:
+    """Have the module `user` call `wrap(function)` for its `module.function`, but only `when()`.
+
+    The choice is made as the function is looked up, so at other times no frame of tfnb's is on the stack.
+    """
+    alias, name = function.split(".")
+    return wrapped(user, alias, lambda module: _Diverting(module, name, wrap, when))
+
+
+def drop_own_frames(error: BaseException) -> None:
+    """Call this where a hook catches an error of TensorFlow's, and then `raise` it on."""
+    trace = error.__traceback__
+    while trace is not None and _module(trace.tb_frame).startswith("tfnb."):
+        trace = trace.tb_next
+    error.__traceback__ = trace
+
+
+def executing_frames() -> Iterator[FrameType]:
+    """Where each thread stands that is waiting for TensorFlow, or is being called back by it."""
+    for frame in sys._current_frames().values():
+        if frame is sys._getframe() or _module(frame).startswith("tensorflow."):
+            yield frame
+
+
+def _constructor(original: Callable[..., None], listener: Listener) -> Callable[..., None]:
+    # `OpError.__reduce__` reads the names of these parameters.
+    def __init__(self: object, node_def: object, op: object, message: str, *args: object) -> None:
+        original(self, node_def, op, message, *args)
+        maker = sys._getframe(1)
+        inside = takewhile(lambda frame: _module(frame).startswith(_INSIDE), islice(_outward(maker), 12))
+        if found := next((frame for frame in inside if _function(frame) in _VALUE_CHECKS), None):
+            # The runtime makes some errors itself, and could not bear another in their place.
+            numerics, in_python = found.f_globals is vars(gen_array_ops), _function(maker) != "quick_execute"
+            result = listener.failed(_failing(found, found, skippable=numerics or in_python))
+            if result and not numerics:
+                raise _Skip(result)
+        elif _is_from_graph(maker):
+            listener.graph_failed(message, maker)
+
+    return __init__
+
+
+def _is_from_graph(maker: FrameType) -> bool:
+    """Whether the runtime has just reported the error. `Session.run` is left out: it has its own route."""
+    functions = [frame.f_code.co_name for frame in islice(_outward(maker), 20)]
+    if _module(maker) == "tensorflow.python.client.session":
+        return functions[0] == "_call_tf_sessionprun" or not {"_do_run", "_do_call"} & {*functions}
+    return functions[functions[0] == "_status_to_exception"] in ("quick_execute", "raise_from_not_ok_status")
+
+
+class _Dispatcher:
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def handle(self, args: object, kwargs: object) -> object:
+        _, error, trace = sys.exc_info()
+        if isinstance(error, _Skip):
+            return error.result()
+        # The first frame is the one that asks the dispatchers; the check's own have ended.
+        asker, *ended = (frame for frame, _ in islice(traceback.walk_tb(trace), 3))
+        frames = [frame for frame in ended if _function(frame) == "_binary_assert"] or ended
+        if frames and _module(frames[0]) in _CHECK_MODULES:
+            failing = _failing(frames[0], asker, _function(ended[0]))
+            if result := self._listener.failed(failing):
+                return result()
+        return dispatch.OpDispatcher.NOT_SUPPORTED
+
+
+class _Diverting:
+    def __init__(self, module: ModuleType, name: str, wrap: Callable[[Any], Any], when: Callable[[], bool]):
+        self._module, self._name, self._wrap, self._when = module, name, wrap, when
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._module, name)
+        return self._wrap(found) if name == self._name and self._when() else found
+
+
+def _retrying(raise_error: Callable[..., None]) -> Callable[..., None]:
+    """If its fast path neither raises nor returns a result, `check_numerics` goes on to its slow one."""
+    return (lambda *_: None) if _function(sys._getframe(2)).startswith("check_numerics") else raise_error
+
+
+def _forgiving(execute: Callable[..., object]) -> Callable[..., object]:
+    """The slow path of `check_numerics`, made to pass its input on."""
+
+    def forgive(*args: object, inputs: list[Any], **keywords: object) -> object:
+        try:
+            return execute(*args, inputs=inputs, **keywords)
+        except tf.errors.InvalidArgumentError:
+            return [tf.identity(inputs[0])]
+
+    return forgive if _function(sys._getframe(2)).startswith("check_numerics") else execute
+
+
+def _describing(listener: Listener, describe: Callable[..., object]) -> Callable[..., object]:
+    """TensorFlow trips over a scalar string as it words the error, and raises `AttributeError` instead."""
+
+    def _make_assert_msg_data(*args: object) -> object:
+        try:
+            return describe(*args)
+        except AttributeError as error:
+            if result := listener.failed(_failing(sys._getframe(1), sys._getframe(1))):
+                raise _Skip(result) from None
+            drop_own_frames(error)
+            raise
+
+    return _make_assert_msg_data
+
+
+def _failing(found: FrameType, above: FrameType, name: str = "", skippable: bool = True) -> Failing:
+    """Follows the stack from `above` out of the checks, which call one another."""
+    function, variables, caller = _function(found), dict(found.f_locals), above
+    for caller in _outward(above):
+        module, called = _module(caller), _function(caller)
+        if module in _CHECK_MODULES or (module == gen_array_ops.__name__ and called == function):
+            name = called if not called.startswith("_") else name
+            if called == "assert_near":  # It ends in an `Assert`.
+                function, variables = called, dict(caller.f_locals)
+        elif not (module.startswith(_PLUMBING) or (".ragged." in module and called in _RAGGED_DISPATCH)):
+            break
+    check = name.removesuffix("_v2").replace("verify_tensor", "assert")
+    return Failing(check, function.replace("numerics_v2", "numerics"), variables, caller, skippable)
+
+
+def _outward(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
+
+
+def _function(frame: FrameType) -> str:
+    return frame.f_code.co_name.removesuffix("_eager_fallback")
