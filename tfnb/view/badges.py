@@ -26,17 +26,16 @@ class Badge:
 
 
 def badge(series: Series) -> Badge:
-    """The first NaN of the series if it had one; otherwise what is notable about its latest print."""
+    """What is notable about the latest print. A NaN or an infinity is remembered after it has gone."""
     if not series:
         return Badge("")
-    if (bad := first_nan(series)) is not None:
-        return Badge(_counted(bad.stats.nan, "NaN", bad), "alarm")
     last = series[-1]
     stats = last.stats
+    if (bad := last if stats.nan else first_nan(series)) is not None:
+        return Badge(_counted(bad.stats.nan, "NaN", bad, last), "alarm")
     if (bad := last if stats.posinf or stats.neginf else series.first_nonfinite) is not None:
         sign = "−" if bad.stats.neginf and not bad.stats.posinf else ""
-        text = _counted(bad.stats.posinf + bad.stats.neginf, f"{sign}Inf", bad)
-        return Badge(text if bad is last else f"{text} at step {bad.step:,}", "note")
+        return Badge(_counted(bad.stats.posinf + bad.stats.neginf, f"{sign}Inf", bad, last), "note")
     if stats.size > 1 and last.dtype not in ("bool", "string") and stats.zeros >= _MOSTLY * stats.size:
         share = 100 * stats.zeros // stats.size
         return Badge("all zero" if share == 100 else f"{share}% zero", "note")
@@ -96,8 +95,9 @@ def index_text(index: Sequence[int]) -> str:
     return f"[{', '.join(map(str, index))}]"
 
 
-def _counted(count: int, what: str, record: Record) -> str:
-    return what if record.stats.size == 1 else f"{count:,} {what}"
+def _counted(count: int, what: str, record: Record, last: Record) -> str:
+    text = what if record.stats.size == 1 else f"{count:,} {what}"
+    return text if record is last else f"{text} at step {record.step:,}"
 
 
 def _gist(record: Record) -> str:

@@ -96,10 +96,12 @@ def _stack(cards: Iterable[str], total: int, budget: int, noun: str) -> str:
 
 
 def _card(kind: str, colour: str, body: str, aside: str = "") -> str:
+    limit = "max-width:760px;" if aside else ""  # Keeps the aside near the text.
     return (
         f'<div class="tfnb-{kind} {NO_MATH}" style="display:flex;flex-wrap:wrap;gap:6px 24px;margin:6px 0;'
         f'padding:6px 12px 6px 10px;border-left:3px solid {colour};background-color:{_TINTS[colour]}">'
-        f'<div style="flex-grow:1;width:300px;min-width:0;overflow-wrap:break-word">{body}</div>{aside}</div>'
+        f'<div style="flex-grow:1;width:300px;min-width:0;{limit}overflow-wrap:break-word">'
+        f"{body}</div>{aside}</div>"
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from tfnb.record.log import Entry, Excerpt
 from tfnb.record.series import Record, Series
-from tfnb.view.badges import number
+from tfnb.view.badges import Badge, badge, number
 from tfnb.view.markup import plural, printable
 
 STATISTICS = ("mean", "std", "min", "max")
@@ -17,9 +17,15 @@ _LINE_LIMIT = 200
 def statistics(record: Record) -> list[str]:
     """The cells under `STATISTICS`. A single number has none: its badge says it all."""
     stats = record.stats
-    if stats.size <= 1 or math.isnan(stats.mean):
+    if stats.size <= 1 or record.dtype == "bool" or math.isnan(stats.mean):
         return [""] * len(STATISTICS)
     return [number(value) for value in (stats.mean, stats.std, stats.min, stats.max)]
+
+
+def table_badge(series: Series) -> Badge:
+    """The series' badge, unless it would only repeat the statistics beside it."""
+    found = badge(series)
+    return Badge("") if found.level == "plain" and any(statistics(series[-1])) else found
 
 
 def newest_with_value(series: Series) -> Record | None:

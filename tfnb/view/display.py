@@ -107,8 +107,9 @@ class _View:
     def bundle(self, *, charts: bool = True) -> Bundle:
         recording, bundle = self.recording, Bundle()
         if self.front.html:
-            bundle["text/html"] = static_report(recording, charts=charts)
             model_id = None if self.panel is None else self.panel.model_id
+            # Behind a panel the report is only a fallback, and a sharper one would hold up the cell.
+            bundle["text/html"] = static_report(recording, charts=charts, density=1 if model_id else 1.5)
             bundle[MIME_TYPE] = {"model_id": model_id, "marks": []}
             with guarded(recording, "marking lines"):
                 bundle[MIME_TYPE]["marks"] = marks(recording)

@@ -46,7 +46,7 @@ def spark_html(series: Series) -> str:
             pen.line([(x, 0), (x, height)], fill=2, width=2)
     file = io.BytesIO()
     image.save(file, "png", transparency=0)
-    return picture(file.getvalue(), "trend", _WIDTH)
+    return picture(file.getvalue(), "trend", _WIDTH, f"min-width:{_WIDTH}px")
 
 
 def _trend(series: Series, width: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:

@@ -11,9 +11,9 @@ from itertools import islice
 
 from tfnb.record.recording import Recording
 from tfnb.record.series import Series
-from tfnb.view.badges import badge, first_nan, prints_text, problems_first, signature
+from tfnb.view.badges import first_nan, prints_text, problems_first, signature
 from tfnb.view.cards import header_html, notice_html
-from tfnb.view.digest import STATISTICS, log_ends, newest_with_value, statistics
+from tfnb.view.digest import STATISTICS, log_ends, newest_with_value, statistics, table_badge
 from tfnb.view.faults import guarded
 from tfnb.view.markup import (
     AMBER,
@@ -37,12 +37,15 @@ REPORT_BYTES = 300_000  # The rest of an output's 500 kB is for its text, its ma
 _TABLE_BYTES, _LOG_BYTES, _IMAGES_BYTES = 50_000, 20_000, 90_000
 _CHARTS, _PICTURES, _OPEN_ROWS, _LOG_LINES = 4, 2, 12, 20
 _CHART_WIDTH = 520
-_CELL = "padding:2px 14px 2px 0;border:0;vertical-align:middle;white-space:nowrap;text-align:"
+_CELL = "padding:2px 14px 2px 0;border:0;text-align:left"
 _BADGES = {"alarm": f'<b style="color:{RED}">✗ {{}}</b>', "note": f'<span style="color:{AMBER}">{{}}</span>'}
 
 
-def static_report(recording: Recording, *, charts: bool = True) -> str:
-    """Without `charts` it has no pictures but sparklines, and does not load matplotlib."""
+def static_report(recording: Recording, *, charts: bool = True, density: float = 1.5) -> str:
+    """Without `charts` it has no pictures but sparklines, and does not load matplotlib.
+
+    `density` is a chart's pixels to one of the page's. Most of the report's cost grows with it.
+    """
     all_series: list[Series] = []
     table = log = pictures = ""
     with guarded(recording, "listing the series"):
@@ -54,7 +57,8 @@ def static_report(recording: Recording, *, charts: bool = True) -> str:
     header = _header(recording)
     if charts and all_series:
         with guarded(recording, "drawing the charts"):
-            pictures = _pictures(recording, all_series, REPORT_BYTES - saved_size([header, table, log]))
+            room = REPORT_BYTES - saved_size([header, table, log])
+            pictures = _pictures(recording, all_series, room, density)
     if len(recording.notices) > notices:
         header = _header(recording)
     frame = f";border:{RULE};border-radius:6px;padding:6px 12px" if table or log else ""
@@ -72,9 +76,8 @@ def _table(all_series: list[Series]) -> str:
     if not all_series:
         return ""
     rows = within(_TABLE_BYTES, map(_row, all_series))
-    tensors = any(any(statistics(series[-1])) for series in all_series[: len(rows)])
     trend = "trend" if any(len(series) > 1 for series in all_series) else ""
-    headings = _cells("th", ["series", "prints", trend, ""], list(STATISTICS) if tensors else [])
+    headings = "".join(f'<th style="{_CELL}">{word}</th>' for word in ("series", "prints", trend, "latest"))
 
     def table(body: list[str]) -> str:
         return (
@@ -92,33 +95,32 @@ def _table(all_series: list[Series]) -> str:
 
 
 def _row(series: Series) -> str:
-    last, mark = series[-1], badge(series)
+    last, badge = series[-1], table_badge(series)
     title = f"{_name(series)} {muted(escape(signature(last)))}"
     name = f'<div style="{WRAPPED};min-width:130px;max-width:320px">{title}</div>'
-    flag = _BADGES.get(mark.level, "{}").format(escape(mark.text))
-    words = [name, prints_text(series, noun=False), spark_html(series), flag]
-    numbers = statistics(last)
-    cells = _cells("td", words, numbers if any(numbers) else [])
-    return f'<tr style="background-color:transparent;border-top:{RULE}">{cells}</tr>'
-
-
-def _cells(tag: str, words: list[str], numbers: list[str]) -> str:
-    sides = ["left"] * len(words) + ["right"] * len(numbers)
-    pairs = zip(words + numbers, sides, strict=True)
-    return "".join(f'<{tag} style="{_CELL}{side}">{cell}</{tag}>' for cell, side in pairs)
+    facts = [_BADGES.get(badge.level, "{}").format(escape(badge.text))] if badge.text else []
+    facts += [
+        f"{muted(word)} {text}" for word, text in zip(STATISTICS, statistics(last), strict=True) if text
+    ]
+    latest = "".join(f"<span>{fact}</span>" for fact in facts)
+    latest = f'<div style="display:flex;flex-wrap:wrap;gap:0 12px;white-space:nowrap">{latest}</div>'
+    cells = (name, prints_text(series, noun=False), spark_html(series), latest)
+    row = "".join(f'<td style="{_CELL}">{cell}</td>' for cell in cells)
+    return f'<tr style="background-color:transparent;border-top:{RULE}">{row}</tr>'
 
 
 def _name(series: Series) -> str:
     return f"<b>{escape(series.name, 120)}</b>"
 
 
-def _pictures(recording: Recording, all_series: list[Series], budget: int) -> str:
+def _pictures(recording: Recording, all_series: list[Series], budget: int, density: float) -> str:
     from tfnb.view.images import opens_as_image
 
     photographs = list(islice(filter(opens_as_image, all_series), _PICTURES))
     images = "".join(_images(recording, photographs, min(budget // 2, _IMAGES_BYTES)))
     plotted = [series for series in all_series if series not in photographs and _worth_a_chart(series)]
-    charts = within(budget - saved_size(images), (_chart(recording, series) for series in plotted[:_CHARTS]))
+    drawn = filter(None, (_chart(recording, series, density) for series in plotted[:_CHARTS]))
+    charts = within(budget - saved_size(images), drawn)
     if 0 < len(charts) < len(plotted):
         charts.append(
             f'<div style="width:100%;{MUTED}">Charts of {len(charts)} of {len(plotted):,} series</div>'
@@ -127,16 +129,24 @@ def _pictures(recording: Recording, all_series: list[Series], budget: int) -> st
 
 
 def _worth_a_chart(series: Series) -> bool:
-    """A single number is in the table already, and a hash has nothing to plot."""
-    return series[-1].stats.size > (len(series) == 1)
+    """The table says all there is to say of a hash, a single number and a step counter."""
+    first, last = series[0], series[-1]
+    if last.stats.size != 1 or len(series) == 1:
+        return last.stats.size > 1
+    if "int" not in last.dtype:
+        return True
+    slope = (last.stats.mean - first.stats.mean) / (last.index - first.index)
+    return any(
+        record.stats.mean != first.stats.mean + slope * (record.index - first.index) for record in series
+    )
 
 
-def _chart(recording: Recording, series: Series) -> str:
+def _chart(recording: Recording, series: Series, density: float) -> str:
     from tfnb.view.charts import series_png
 
     body = muted("This chart could not be drawn.")
     with guarded(recording, f"drawing {series.name!r}"):
-        if (png := series_png(series, recording.options, _CHART_WIDTH)) is None:
+        if (png := series_png(series, recording.options, _CHART_WIDTH, density)) is None:
             return ""
         body = picture(png, f"Chart of {series.name}", _CHART_WIDTH)
     title = f"{_name(series)} {muted(f'step {series[-1].step:,}')}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
+
 from tfnb.record.failure import Failure
 from tfnb.record.recording import FirstNaN, Outcome, Recording
 from tfnb.view.badges import element, index_text, number
@@ -22,7 +24,7 @@ def status_facts(recording: Recording) -> list[str]:
     facts = [plural(len(recording.failures), "failed check")] if recording.failures else []
     if all_series:
         facts.append(f"{len(all_series):,} series")
-    facts.append(plural(recording.prints, "print") if recording.prints else "no tf.print ran")
+    facts.append(plural(recording.prints, "print") if recording.prints else "no tensors printed")
     kept, seen = sum(map(len, all_series)), sum(series.count for series in all_series)
     if kept < seen - (recording.outcome == "running"):  # One may be on its way in.
         facts.append(f"{kept:,} of {seen:,} tensors kept")
@@ -44,18 +46,21 @@ def failure_tags(failure: Failure, outcome: Outcome) -> list[str]:
 
 def failure_facts(failure: Failure) -> list[tuple[str, str]]:
     """A label and a text for each thing known about a failure, apart from its headline and its source."""
-    explanation = failure.explanation
-    facts = [("condition", explanation.condition)]
-    if failure.message != headline(failure):
+    title, facts = headline(failure), [("condition", failure.explanation.condition)]
+    if failure.message != title:
         facts.append(("message", failure.message))
-    if failure.size > 1:
-        facts.append(("failed", f"{failure.count:,} of {failure.size:,} elements"))
-    pairs = list(zip(failure.indices, failure.values, strict=False))[:_OFFENDERS]
-    shown = [f"{index_text(index)} = {element(value)}" if index else element(value) for index, value in pairs]
-    if failure.indices and not failure.values:
-        shown = [index_text(index) for index in failure.indices[:_OFFENDERS] if index]
-    more = ["…"] if 0 < len(shown) < failure.count else []
-    facts.append(("first" if more else "at" if failure.size > 1 else "value", ",  ".join(shown + more)))
+    if failure.size > 1 and (share := f"{failure.count:,} of {failure.size:,}") not in title:
+        facts.append(("failed", f"{share} elements"))
+    offenders = [
+        " = ".join(
+            filter(None, [index_text(index) if index else "", "" if value is None else element(value)])
+        )
+        for index, value in zip_longest(failure.indices[:_OFFENDERS], failure.values[:_OFFENDERS])
+    ]
+    if 0 < len(offenders) < failure.count:
+        facts.append(("first", ",  ".join([*offenders, "…"])))
+    elif (listed := ",  ".join(offenders)) not in title:
+        facts.append(("values" if failure.size > 1 else "value", listed))
     return [(label, text) for label, text in facts if text]
 
 

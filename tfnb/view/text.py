@@ -10,8 +10,8 @@ from tfnb.record.recording import Recording
 from tfnb.record.series import Series
 from tfnb.record.source import Source
 from tfnb.view import status
-from tfnb.view.badges import badge, prints_text, problems_first, signature
-from tfnb.view.digest import STATISTICS, log_ends, newest_with_value, statistics
+from tfnb.view.badges import prints_text, problems_first, signature
+from tfnb.view.digest import STATISTICS, log_ends, newest_with_value, statistics, table_badge
 from tfnb.view.faults import guarded
 from tfnb.view.markup import printable, within
 from tfnb.view.ranges import range_text, tensorboard_warning
@@ -92,7 +92,7 @@ def _table(recording: Recording) -> Iterator[str]:
 def _cells(series: Series) -> tuple[str, ...]:
     name, last = printable(" ".join(series.name.split()), 48), series[-1]
     count = prints_text(series, noun=False)
-    return name, signature(last), count, spark_text(series), badge(series).text, *statistics(last)
+    return name, signature(last), count, spark_text(series), table_badge(series).text, *statistics(last)
 
 
 def _images(recording: Recording) -> Iterator[str]:

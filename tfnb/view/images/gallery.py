@@ -15,7 +15,7 @@ from tfnb.view.markup import AMBER, BLUE, MUTED, RED, picture, plural
 from tfnb.view.ranges import limits, range_text, tensorboard_warning
 
 TILES = 64
-_TILE, _WHOLE, _CROP = 56, 224, 100  # The longer side on screen, in pixels.
+_TILE, _WHOLE, _CROP = 56, 224, 96  # The longer side on screen, in pixels.
 _COLOURS = {1: "grey", 3: "RGB", 4: "RGBA"}
 _ROW = "display:flex;flex-wrap:wrap;align-items:flex-start"
 
@@ -144,7 +144,7 @@ def _crops(image: NDArray[Any], name: str, size: tuple[int, int], paint: _Painte
     whole = f'<div style="display:flex"><div class="tfnb-whole" style="position:relative">{boxed}</div></div>'
     return (
         f'<div style="{_ROW};gap:4px 16px;margin:4px 0"><div>{_remark(name)}{whole}</div>'
-        f'<div style="flex-grow:1;width:220px">{_remark(title)}'
+        f'<div style="flex-grow:1;width:330px">{_remark(title)}'
         f'<div style="{_ROW};gap:6px">{"".join(figures)}</div></div></div>'
     )
 
