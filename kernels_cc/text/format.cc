@@ -10,10 +10,10 @@ using namespace tfnb::text;
 
 size_t tfnb_format_capacity(int type, size_t count) {
   return visit(type, [=](auto element) {
-    using Wide = decltype(widen(element));
-    const size_t longest = std::is_integral_v<Wide>       ? kLongestInteger
-                           : std::is_same_v<Wide, double> ? kLongestGeneral
-                                                          : 2 * kLongestGeneral + 3;
+    using Number = Wide<decltype(element)>;
+    const size_t longest = std::is_integral_v<Number>       ? kLongestInteger
+                           : std::is_same_v<Number, double> ? kLongestGeneral
+                                                            : 2 * kLongestGeneral + 3;
     return count * (longest + 1) + kSlack;
   });
 }

@@ -1,10 +1,11 @@
 // The hash of a PrintIdentity line: MurmurHash64A of each value's text, combined in order.
 //
-// The text of a float below 10^7 fits two words. It is built and hashed in registers with no branch, so the
-// compiler vectorises a block of them. The few other values are written out and hashed one by one.
+// The text of a number of everyday size fits two words. It is built and hashed in registers with no branch,
+// so the compiler vectorises a block of them. Other values are written out and hashed one by one.
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <type_traits>
 
 #include "text/decimal.h"
@@ -25,7 +26,7 @@ class Murmur {
 
   // `tail` is the last length % 8 bytes. Text holds no NUL, so zero means that there are none.
   TFNB_INLINE uint64_t finish(uint64_t tail) const {
-    const uint64_t has_tail = -static_cast<uint64_t>(tail != 0);
+    const uint64_t has_tail = mask<uint64_t>(tail != 0);
     const uint64_t state = ((state_ ^ tail) * kMultiplier & has_tail) | (state_ & ~has_tail);
     return shift_mix(shift_mix(state) * kMultiplier);
   }
@@ -40,8 +41,8 @@ TFNB_INLINE uint64_t combine(uint64_t hash, uint64_t next) {
   return hash ^ (next + 0x9e3779b9 + (hash << 6) + (hash >> 2));
 }
 
-template <typename Wide>
-uint64_t hash_any(Wide value) {
+template <typename Number>
+__attribute__((noinline)) uint64_t hash_any(Number value) {
   char text[2 * kLongestFixed + 3 + kSlack];
   char* end = write<write_fixed>(value, text);
   std::memset(end, 0, 8);
@@ -51,80 +52,150 @@ uint64_t hash_any(Wide value) {
   return murmur.finish(load<uint64_t>(text, length / 8));
 }
 
-// Stands for a value that `hash_short` leaves to `hash_any`. A true hash of 0 is merely worked out twice.
+// Stands for a value that is left to `hash_any`. A true hash of 0 is merely worked out twice.
 constexpr uint64_t kDeclined = 0;
 
-// With `kExact`, the value has so few bits that a million times its fraction is not rounded.
-template <bool kExact>
-TFNB_INLINE uint64_t hash_short(double value) {
-  const uint64_t negative = bit_cast<uint64_t>(value) >> 63;
-  const int64_t bits = bit_cast<int64_t>(std::fabs(value));
-  int64_t accepted = -static_cast<int64_t>(bits < bit_cast<int64_t>(9'999'999.0));
-  const auto magnitude = bit_cast<double>(bits & accepted);
+// Below this, an integer and its sign are shorter than a word.
+constexpr int32_t kIntegerLimit = 1'000'000;
 
-  int32_t whole = static_cast<int32_t>(magnitude);
-  const double product = (magnitude - whole) * 1e6, rounded = nearest(product);
-  if (!kExact)
-    accepted &=
-        -static_cast<int64_t>(bit_cast<int64_t>(std::fabs(product - rounded)) < bit_cast<int64_t>(0.5));
-  const auto millionths = static_cast<int32_t>(rounded);
-  whole += millionths == 1'000'000;
+// The digits of a number below 10^7, right-aligned in a word, and how many bytes come before its text.
+struct Whole {
+  uint64_t digits, unused;
+};
 
-  // Fifteen characters, "0ddddddd" and ".dddddd", less the leading zeros. One of those becomes the sign.
-  const uint64_t left = eight_digits(whole), right = (eight_digits(millionths) >> 16) << 8 | '.';
-  const uint32_t zeros = 1 + (whole < 10) + (whole < 100) + (whole < 1000) + (whole < 10'000) +
-                         (whole < 100'000) + (whole < 1'000'000);
-  const uint64_t dropped = zeros - negative, shift = 8 * dropped;
-  Murmur murmur(15 - dropped);
-  murmur.add_word((left >> shift | right << 1 << (63 - shift)) - ('0' - '-') * negative);
-  return murmur.finish(right >> shift) & accepted;
+template <bool kOneDigit>
+TFNB_INLINE Whole whole_text(int32_t number, uint32_t negative) {
+  if constexpr (kOneDigit) return {0x3030303030303030 | static_cast<uint64_t>(number) << 56, 7 - negative};
+  const uint32_t zeros = 1 + (number < 10) + (number < 100) + (number < 1000) + (number < 10'000) +
+                         (number < 100'000) + (number < 1'000'000);
+  return {eight_digits(number), zeros - negative};
+}
+
+// Turns the leading zero that `whole_text` left in front of a negative number into its sign.
+TFNB_INLINE uint64_t with_sign(uint64_t word, uint32_t negative) { return word - ('0' - '-') * negative; }
+
+// Compares by bits, which is false for NaN and, as it can't trap, lets the compiler vectorise.
+TFNB_INLINE bool below(double value, double limit) {
+  return bit_cast<int64_t>(std::fabs(value)) < bit_cast<int64_t>(limit);
 }
 
 constexpr size_t kBlock = 256;
 
-template <typename T>
-TFNB_INLINE uint64_t hash_floats(const void* data, size_t count) {
-  uint64_t hash = 0, hashes[kBlock];
-  for (size_t start = 0; start < count; start += kBlock) {
-    const size_t size = std::min(kBlock, count - start);
+// Every type passes through one of two blocks, so that each loop is compiled only once for each path.
+struct Floats {
+  double values[kBlock];
+  // A value whose millionths round by this much is declined. For a double that is 0.5, as its product may
+  // itself have been rounded on to a half. The product of a narrower type is exact.
+  double tie;
+
+  // In stages: a single loop is too long a chain for the processor to overlap one value with the next.
+  TFNB_INLINE void hash(size_t size, uint64_t* __restrict hashes) const {
+    Parts parts;
+    int32_t millionths[kBlock], largest = 0;
     for (size_t i = 0; i < size; ++i) {
-      hashes[i] = hash_short<!std::is_same_v<T, double>>(load<T>(data, start + i));
+      const uint64_t fits = mask<uint64_t>(below(values[i], 9'999'999));
+      const auto magnitude = bit_cast<double>(bit_cast<uint64_t>(std::fabs(values[i])) & fits);
+      const auto truncated = static_cast<int32_t>(magnitude);
+      const double product = (magnitude - truncated) * 1e6, rounded = nearest(product);
+      millionths[i] = static_cast<int32_t>(rounded);
+      parts.accepted[i] = fits & mask<uint64_t>(below(product - rounded, tie));
+      parts.whole[i] = truncated + (millionths[i] == 1'000'000);
+      largest = std::max(largest, parts.whole[i]);
     }
+    for (size_t i = 0; i < size; ++i) parts.fraction[i] = (eight_digits(millionths[i]) >> 16) << 8 | '.';
+    // One digit before the point is enough for most weights, gradients and activations.
+    largest < 10 ? hash_parts<true>(parts, size, hashes) : hash_parts<false>(parts, size, hashes);
+  }
+
+ private:
+  struct Parts {
+    int32_t whole[kBlock];
+    uint64_t fraction[kBlock];  // ".dddddd"
+    uint64_t accepted[kBlock];  // A mask.
+  };
+
+  template <bool kOneDigit>
+  TFNB_INLINE void hash_parts(const Parts& parts, size_t size, uint64_t* __restrict hashes) const {
     for (size_t i = 0; i < size; ++i) {
-      hash = combine(hash, hashes[i] != kDeclined ? hashes[i] : hash_any(load<T>(data, start + i)));
+      const uint32_t negative = bit_cast<uint64_t>(values[i]) >> 63;
+      const Whole whole = whole_text<kOneDigit>(parts.whole[i], negative);
+      const uint64_t fraction = parts.fraction[i], shift = 8 * whole.unused;
+      Murmur murmur(15 - whole.unused);
+      murmur.add_word(with_sign(whole.digits >> shift | fraction << 1 << (63 - shift), negative));
+      hashes[i] = murmur.finish(fraction >> shift) & parts.accepted[i];
     }
   }
-  return hash;
+};
+
+struct Integers {
+  int32_t values[kBlock];
+
+  TFNB_INLINE void hash(size_t size, uint64_t* __restrict hashes) const {
+    for (size_t i = 0; i < size; ++i) {
+      const uint32_t negative = values[i] < 0;
+      const int32_t magnitude = std::abs(values[i]);
+      const Whole whole = whole_text<false>(magnitude, negative);
+      const uint64_t text = with_sign(whole.digits >> 8 * whole.unused, negative);
+      hashes[i] = Murmur(8 - whole.unused).finish(text) & mask<uint64_t>(magnitude < kIntegerLimit);
+    }
+  }
+};
+
+template <typename Integer>
+TFNB_INLINE int32_t clamped(Integer value) {
+  if constexpr (std::is_signed_v<Integer>) return std::clamp<int64_t>(value, -kIntegerLimit, kIntegerLimit);
+  return std::min<uint64_t>(value, kIntegerLimit);
 }
 
 enum Path { kPortable, kAvx2, kAvx512 };
 
 #ifdef __x86_64__
-template <typename T>
-__attribute__((target("avx2"))) uint64_t hash_floats_avx2(const void* data, size_t count) {
-  return hash_floats<T>(data, count);
+template <typename Block>
+__attribute__((target("avx2"))) void hash_avx2(const Block& block, size_t size, uint64_t* hashes) {
+  block.hash(size, hashes);
 }
 
-template <typename T>
-__attribute__((target("avx512f,avx512dq,avx512bw,avx512vl"))) uint64_t hash_floats_avx512(const void* data,
-                                                                                          size_t count) {
-  return hash_floats<T>(data, count);
+template <typename Block>
+__attribute__((target("avx512f,avx512dq,avx512bw,avx512vl"))) void hash_avx512(const Block& block,
+                                                                               size_t size,
+                                                                               uint64_t* hashes) {
+  block.hash(size, hashes);
 }
 #endif
 
-template <typename T>
-uint64_t hash_all(const void* data, size_t count, [[maybe_unused]] int path) {
-  if constexpr (std::is_same_v<decltype(widen(T{})), double>) {
+template <typename Block>
+__attribute__((noinline)) void hash_block(const Block& block, size_t size, uint64_t* hashes,
+                                          [[maybe_unused]] int path) {
 #ifdef __x86_64__
-    if (path == kAvx512) return hash_floats_avx512<T>(data, count);
-    if (path == kAvx2) return hash_floats_avx2<T>(data, count);
+  if (path == kAvx512) return hash_avx512(block, size, hashes);
+  if (path == kAvx2) return hash_avx2(block, size, hashes);
 #endif
-    return hash_floats<T>(data, count);
-  } else {
-    uint64_t hash = 0;
-    for (size_t i = 0; i < count; ++i) hash = combine(hash, hash_any(load<T>(data, i)));
-    return hash;
+  block.hash(size, hashes);
+}
+
+template <typename T>
+uint64_t hash_all(const void* data, size_t count, int path) {
+  uint64_t hash = 0, hashes[kBlock];
+  for (size_t start = 0; start < count; start += kBlock) {
+    const size_t size = std::min(kBlock, count - start);
+    if constexpr (std::is_floating_point_v<Wide<T>>) {
+      Floats block;
+      block.tie = std::is_same_v<T, double> ? 0.5 : 1;
+      for (size_t i = 0; i < size; ++i) block.values[i] = load<T>(data, start + i);
+      hash_block(block, size, hashes, path);
+    } else if constexpr (std::is_integral_v<Wide<T>>) {
+      Integers block;
+      for (size_t i = 0; i < size; ++i) block.values[i] = clamped(load<T>(data, start + i));
+      hash_block(block, size, hashes, path);
+    } else {
+      std::fill_n(hashes, size, kDeclined);
+    }
+    for (size_t i = 0; i < size; ++i) {
+      if (__builtin_expect(hashes[i] == kDeclined, 0)) hashes[i] = hash_any(load<T>(data, start + i));
+      hash = combine(hash, hashes[i]);
+    }
   }
+  return hash;
 }
 
 }  // namespace

@@ -30,6 +30,12 @@ TFNB_INLINE To bit_cast(From from) {
   return to;
 }
 
+// All ones or all zeros. Selecting by a mask keeps a loop free of branches, so that it can be vectorised.
+template <typename Word>
+TFNB_INLINE Word mask(bool condition) {
+  return -static_cast<Word>(condition);
+}
+
 // Integers and doubles are written as they are.
 template <typename T>
 TFNB_INLINE T widen(T value) {
@@ -41,7 +47,7 @@ TFNB_INLINE int widen(Bool value) { return value != Bool{0}; }
 // A denormal float32 is a signed zero, because TensorFlow's threads make it one when they widen it.
 TFNB_INLINE double widen(float value) {
   const auto bits = bit_cast<uint32_t>(value);
-  const uint32_t magnitude = bits & 0x7f800000 ? bits & 0x7fffffff : 0;
+  const uint32_t magnitude = bits & 0x7fffffff & mask<uint32_t>((bits & 0x7f800000) != 0);
   // Not every processor keeps the sign of a NaN through a conversion.
   const double wide = bit_cast<float>(magnitude);
   return bit_cast<double>(bit_cast<uint64_t>(wide) | uint64_t{bits >> 31} << 63);
@@ -54,10 +60,10 @@ TFNB_INLINE double widen(BFloat16 value) {
 TFNB_INLINE double widen(Half value) {
   const auto bits = static_cast<uint32_t>(value);
   const int32_t magnitude = bits & 0x7fff;
-  const uint32_t rebias = (magnitude >= 0x7c00 ? 255 - 31 : 127 - 15) << 23;
-  const uint32_t normal = (magnitude << 13) + rebias;
+  const uint32_t normal =
+      ((magnitude << 13) + ((127 - 15) << 23)) | (0xff << 23 & mask<uint32_t>(magnitude >= 0x7c00));
   const auto denormal = bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24f);
-  const uint32_t is_denormal = -static_cast<uint32_t>(magnitude < 0x400);
+  const uint32_t is_denormal = mask<uint32_t>(magnitude < 0x400);
   return widen(bit_cast<float>((denormal & is_denormal) | (normal & ~is_denormal) | (bits >> 15) << 31));
 }
 
@@ -67,7 +73,10 @@ TFNB_INLINE Complex<double> widen(Complex<Part> value) {
 }
 
 template <typename T>
-TFNB_INLINE auto load(const void* data, size_t index) {
+using Wide = decltype(widen(T{}));
+
+template <typename T>
+TFNB_INLINE Wide<T> load(const void* data, size_t index) {
   T value;
   std::memcpy(&value, static_cast<const char*>(data) + index * sizeof value, sizeof value);
   return widen(value);

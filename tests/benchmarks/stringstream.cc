@@ -28,7 +28,6 @@ extern "C" {
 uint64_t hash_float32(const float* values, size_t count) { return hash(values, count); }
 uint64_t hash_float64(const double* values, size_t count) { return hash(values, count); }
 uint64_t hash_int32(const int32_t* values, size_t count) { return hash(values, count); }
-uint64_t hash_string(const char* text) { return std::hash<std::string>{}(text); }
 
 uint64_t format_float32(const float* values, size_t count) {
   std::stringstream text;

@@ -6,8 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb.ops.tracing import unconverted
 
-@tf.autograph.experimental.do_not_convert
+
+@unconverted
 def five_crops(image: Any, size: Any) -> tuple[Any, Any, Any, Any, Any]:
     """The crops `(center, top_left, top_right, bottom_left, bottom_right)`, eagerly or in a graph.
 
@@ -21,16 +23,11 @@ def five_crops(image: Any, size: Any) -> tuple[Any, Any, Any, Any, Any]:
         tf.errors.InvalidArgumentError: A failed assertion, if the crop is larger than the image. In a graph
             it is raised at once if both sizes are known, and otherwise when the graph runs.
     """
-    image = tf.convert_to_tensor(image)
-    if image.shape.rank not in (None, 2, 3, 4):
-        raise ValueError(
-            "five_crops takes an image [height, width, channels] or a batch [k, height, width, channels], "
-            f"not shape {image.shape}."
-        )
     with tf.name_scope("five_crops"):
+        image = _with_image_rank(tf.convert_to_tensor(image))
         height, width = _crop_size(size)
         image_height, image_width = _image_size(image)
-        with tf.control_dependencies(_assert_fit(image, (height, width), (image_height, image_width))):
+        with tf.control_dependencies(_assert_fit((height, width), (image_height, image_width))):
             image = tf.identity(image)
         bottom, right = image_height - height, image_width - width
 
@@ -40,16 +37,22 @@ def five_crops(image: Any, size: Any) -> tuple[Any, Any, Any, Any, Any]:
         return crop(bottom // 2, right // 2), crop(0, 0), crop(0, right), crop(bottom, 0), crop(bottom, right)
 
 
+def _with_image_rank(image: Any) -> Any:
+    wanted = "five_crops takes an image [height, width, channels] or a batch [k, height, width, channels]"
+    if image.shape.rank is None:
+        with tf.control_dependencies([tf.debugging.assert_rank_in(image, [2, 3, 4], message=f"{wanted}.")]):
+            return tf.identity(image)
+    if not 2 <= image.shape.rank <= 4:
+        raise ValueError(f"{wanted}, not shape {image.shape}.")
+    return image
+
+
 def _crop_size(size: Any) -> tuple[Any, Any]:
     """Height and width, each an `int` where it is known now and otherwise a scalar tensor."""
-    if isinstance(size, tuple | list | tf.TensorShape):
-        sides = [tf.convert_to_tensor(side) for side in size]
-    elif (both := tf.convert_to_tensor(size)).shape.rank is None:
-        sides = tf.unstack(tf.broadcast_to(both, [2]))
-    elif both.shape.is_compatible_with([2]):
-        sides = tf.unstack(both, 2)
-    else:
-        sides = [both, both]
+    try:
+        sides = _as_pair(size)
+    except (TypeError, ValueError):
+        sides = []
     if len(sides) != 2 or not all(
         side.dtype.is_integer and side.shape.is_compatible_with([]) for side in sides
     ):
@@ -62,6 +65,15 @@ def _crop_size(size: Any) -> tuple[Any, Any]:
         for side, value in zip(sides, known, strict=True)
     )
     return height, width
+
+
+def _as_pair(size: Any) -> list[Any]:
+    if isinstance(size, tuple | list | tf.TensorShape):
+        return [tf.convert_to_tensor(side) for side in size]
+    size = tf.convert_to_tensor(size)
+    if size.shape.rank == 0:
+        return [size, size]
+    return list(tf.unstack(tf.broadcast_to(size, [2]) if size.shape.rank is None else size, 2))
 
 
 def _height_axis(image: Any) -> Any:
@@ -78,7 +90,7 @@ def _image_size(image: Any) -> tuple[Any, Any]:
     return side(axis), side(axis + 1)
 
 
-def _assert_fit(image: Any, crop: tuple[Any, Any], whole: tuple[Any, Any]) -> list[Any]:
+def _assert_fit(crop: tuple[Any, Any], whole: tuple[Any, Any]) -> list[Any]:
     """Raise if the crop is known not to fit; give the assertions that are left for run time."""
     if not any(map(tf.is_tensor, crop + whole)):
         if crop[0] > whole[0] or crop[1] > whole[1]:
@@ -91,10 +103,6 @@ def _assert_fit(image: Any, crop: tuple[Any, Any], whole: tuple[Any, Any]) -> li
     checks = [tf.debugging.assert_less_equal(*sizes, message=message)]
     if any(map(tf.is_tensor, crop)):
         checks.append(tf.debugging.assert_positive(sizes[0], message="size must be at least 1."))
-    if image.shape.rank is None:
-        checks.append(
-            tf.debugging.assert_rank_in(image, [2, 3, 4], message="five_crops takes an image or a batch.")
-        )
     return checks
 
 

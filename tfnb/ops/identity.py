@@ -18,12 +18,13 @@ from numpy.typing import NDArray
 
 from tfnb.ops import library
 from tfnb.ops.printing import NODE_NAME, Printed, emit, listened_to
+from tfnb.ops.tracing import unconverted
 from tfnb.summary.text import DTYPES, hash_values
 
 _NATIVE_OP = library.load_op()
 
 
-@tf.autograph.experimental.do_not_convert
+@unconverted
 def print_identity(
     tensor: Any, msg: str = "", filename: str | os.PathLike[str] = "", hash: bool = False
 ) -> Any:
@@ -125,7 +126,7 @@ def _through_layer(tensor: Any, msg: str, filename: str, hash: bool) -> Any:
     keras = type(tensor).__module__.partition(".")[0]
     if keras != tf.keras.layers.Layer.__module__.partition(".")[0]:
         raise TypeError(
-            f"A KerasTensor needs a layer, and tfnb.PrintIdentity is a layer of tf.keras, which is not {keras} "
+            f"A KerasTensor needs a layer, and tfnb.PrintIdentity belongs to tf.keras, which is not {keras} "
             f"here. Write {keras}.layers.Lambda(lambda x: tfnb.print_identity(x, ...))."
         )
     return PrintIdentity(msg, filename, hash)(tensor)

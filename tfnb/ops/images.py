@@ -6,8 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb.ops.tracing import unconverted
 
-@tf.autograph.experimental.do_not_convert
+
+@unconverted
 def image_summary(data: Any, max_outputs: Any = 3) -> Any:
     """A vector of strings: the width, the height, and a PNG of each of the first `max_outputs` images.
 
@@ -36,27 +38,16 @@ def _check_images(data: Any) -> list[Any]:
     """Raise for what is known to be wrong; give the assertions that are left for run time."""
     if not (data.dtype.is_floating or data.dtype.is_integer or data.dtype.is_bool):
         raise TypeError(f"image_summary takes real pixel values, not {data.dtype.name}.")
-    wanted = "image_summary takes [k, height, width, channels] with 1 to 4 channels"
-    if data.shape.rank is None:
-        checks = [tf.debugging.assert_rank(data, 4, message=f"{wanted}.")]
-    elif data.shape.rank != 4:
-        hint = (
-            " Add the missing axes, as in image[None] or images[..., None]."
-            if data.shape.rank in (2, 3)
-            else ""
-        )
+    wanted = "image_summary takes [k, height, width, channels] with at least one pixel and 1 to 4 channels"
+    known = data.shape.as_list() if data.shape.rank is not None else [None] * 4
+    if len(known) != 4 or 0 in known[1:] or (known[3] or 1) > 4:
+        hint = " Add the missing axis, as in image[None] or images[..., None]." if len(known) == 3 else ""
         raise ValueError(f"{wanted}, not shape {data.shape}.{hint}")
-    elif data.shape[3] is None:
-        checks = []
-    elif 1 <= data.shape[3] <= 4:
+    if None not in known[1:]:
         return []
-    else:
-        raise ValueError(f"{wanted}, not shape {data.shape}.")
-    with tf.control_dependencies(checks):
-        channels = tf.shape(data)[-1]
-    return [
-        tf.debugging.Assert((channels >= 1) & (channels <= 4), [f"{wanted}, not shape", tf.shape(data)], 4)
-    ]
+    shape = tf.shape(data)
+    fits = tf.equal(tf.size(shape), 4) & tf.reduce_all(shape[1:] > 0) & tf.reduce_all(shape[3:] <= 4)
+    return [tf.debugging.Assert(fits, [f"{wanted}, not shape", shape], summarize=8)]
 
 
 def _check_limit(limit: Any) -> list[Any]:

@@ -20,10 +20,10 @@ from tfnb.summary.native import library_path
 
 # TensorFlow's DataType numbers, by which the library knows the types.
 DTYPES = {
-    **{"float16": 19, "bfloat16": 14, "float32": 1, "float64": 2, "complex64": 8, "complex128": 18},
-    **{"int8": 6, "int16": 5, "int32": 3, "int64": 9},
-    **{"uint8": 4, "uint16": 17, "uint32": 22, "uint64": 23, "bool": 10},
-}
+    "float16": 19, "bfloat16": 14, "float32": 1, "float64": 2, "complex64": 8, "complex128": 18,
+    "int8": 6, "int16": 5, "int32": 3, "int64": 9,
+    "uint8": 4, "uint16": 17, "uint32": 22, "uint64": 23, "bool": 10,
+}  # fmt: skip
 
 _CHUNK = 1 << 14  # Values that Python holds as separate strings at one time.
 _MULTIPLIER = np.uint64(0xC6A4A7935BD1E995)
@@ -52,12 +52,11 @@ class NativeText:
     def __init__(self, file: Path) -> None:
         self._library = library = ctypes.CDLL(str(file))
         number, pointer, size = ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t
-        for function, arguments, result in (
-            (library.tfnb_format_capacity, [number, size], size),
-            (library.tfnb_format, [number, pointer, size, pointer], size),
-            (library.tfnb_hash, [number, pointer, size, number], ctypes.c_uint64),
-        ):
-            function.argtypes, function.restype = arguments, result
+        library.tfnb_format_capacity.argtypes = [number, size]
+        library.tfnb_format.argtypes = [number, pointer, size, pointer]
+        library.tfnb_format_capacity.restype = library.tfnb_format.restype = size
+        library.tfnb_hash.argtypes = [number, pointer, size, number]
+        library.tfnb_hash.restype = ctypes.c_uint64
         self.path: int = library.tfnb_hash_widest_path()
 
     def format(self, values: NDArray[Any]) -> bytes:
@@ -123,7 +122,7 @@ def _float_texts(values: NDArray[Any], float_format: bytes) -> list[bytes]:
     if float_format == b"%.10g":
         # In TensorFlow's threads denormals compare equal to zero, and Python would print them so.
         bits = magnitudes.view(np.int64)
-        for index in np.flatnonzero((bits > 0) & (bits < 1 << 52)):
+        for index in np.flatnonzero((bits > 0) & (bits < 1 << 52)).tolist():
             rounded = Context(prec=10).divide(Decimal(int(bits[index])), Decimal(1 << 1074))
             texts[index] = f"{rounded.normalize(Context(prec=10)):e}".encode()
     for index in np.flatnonzero(values.view(f"i{values.itemsize}") < 0).tolist():  # Also -0 and -nan.

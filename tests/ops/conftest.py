@@ -1,0 +1,63 @@
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+from tfnb.ops import identity
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(params=["native", "callback"])
+def graph_op(request, monkeypatch):
+    """Makes graphs print through the native op, and then as they do where there is none."""
+    assert identity._NATIVE_OP is not None, "Build it with `python kernels_cc/build.py`."
+    if request.param == "callback":
+        monkeypatch.setattr(identity, "_NATIVE_OP", None)
+    return request.param
+
+
+@pytest.fixture(params=["eager", "native", "callback"])
+def run_as(request, monkeypatch):
+    """A decorator that runs a function in each of the three ways that PrintIdentity can print."""
+    assert identity._NATIVE_OP is not None, "Build it with `python kernels_cc/build.py`."
+    if request.param == "callback":
+        monkeypatch.setattr(identity, "_NATIVE_OP", None)
+    return (lambda function: function) if request.param == "eager" else tf.function(autograph=False)
+
+
+class Output:
+    """A `filename` for PrintIdentity, and what has been written under it."""
+
+    def __init__(self, stem):
+        self.stem = stem
+        self.path = Path(f"{stem}.tensorout")
+
+    def lines(self):
+        return self.path.read_text(encoding="utf-8").splitlines(keepends=True)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return Output(tmp_path / "prints")
+
+
+def python(code, *arguments, **options):
+    """Start `code` in a new interpreter that imports this checkout."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    return subprocess.Popen(
+        command, cwd=ROOT, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    )
+
+
+def finish(process):
+    """The standard output of a process that must succeed."""
+    try:
+        stdout, stderr = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 0, stderr.decode()
+    return stdout and stdout.decode()

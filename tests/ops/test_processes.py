@@ -1,0 +1,129 @@
+"""What needs a process of its own: other writers, a sudden exit, a limit on files, a user's own op."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+from kernels_cc import build
+from tests.ops.conftest import finish, python
+from tfnb import print_identity
+
+LENGTH, ROUNDS = 40_000, 20  # A line is longer than a pipe holds, so it takes several writes.
+
+WRITER = f"""
+    import os, sys
+    from concurrent.futures import ThreadPoolExecutor
+    import tensorflow as tf
+    from tfnb import print_identity
+
+    way, stem, ready = sys.argv[1:]
+
+    def step(value):
+        print_identity(print_identity(tf.fill([{LENGTH}], value), way, stem), way)
+
+    if way == "graph":
+        step = tf.function(step).get_concrete_function(tf.constant(0))
+    os.close(int(ready))
+    sys.stdin.read()
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(step, [tf.constant(value) for value in range({ROUNDS})]))
+    print_identity(0, "last") if way == "eager" else tf.function(lambda: print_identity(0, "last"))()
+    os._exit(0)  # Nothing is flushed.
+"""
+
+
+def test_processes_write_whole_lines_to_one_file_and_one_pipe_and_lose_none_at_a_sudden_exit(out):
+    (shown, stdout), (all_ready, ready), (stdin, go) = os.pipe(), os.pipe(), os.pipe()
+    writers = [
+        python(WRITER, way, out.stem, ready, stdin=stdin, stdout=stdout, pass_fds=[ready])
+        for way in ("graph", "eager")
+    ]
+    for descriptor in (stdout, ready, stdin):
+        os.close(descriptor)
+    os.read(all_ready, 1)
+    os.close(all_ready)
+    os.close(go)
+    with open(shown) as pipe:
+        lines = Counter(pipe)
+    for writer in writers:
+        finish(writer)
+    wanted = Counter(
+        f"Tensor({way}): {f'{value} ' * LENGTH}\n" for way in ("graph", "eager") for value in range(ROUNDS)
+    )
+    assert Counter(out.lines()) == wanted
+    assert lines == wanted + Counter({"Tensor(last): 0 \n": 2})
+
+
+@pytest.fixture(scope="module")
+def later_process(tmp_path_factory):
+    """Loads a SavedModel that holds the op, reloads tfnb's modules, and then runs out of room in a file."""
+    folder = tmp_path_factory.mktemp("later")
+    module = tf.Module()
+    module.double = tf.function(lambda x: 2 * print_identity(x, "saved"), [tf.TensorSpec([None])])
+    tf.saved_model.save(module, str(folder / "model"))
+    script = """
+        import resource, sys
+        import tensorflow as tf
+        from tfnb import print_identity
+
+        x = tf.Variable([1.0, 2.0])
+        with tf.GradientTape() as tape:
+            y = tf.saved_model.load(sys.argv[1] + "/model").double(x)
+        print("gradient", tape.gradient(y, x).numpy(), flush=True)
+
+        for name in [name for name in sys.modules if name.startswith("tfnb")]:
+            del sys.modules[name]
+        from tfnb import print_identity
+
+        def step(x):
+            return print_identity(x, "x", sys.argv[1] + "/limited")
+
+        graph = tf.function(step, autograph=False).get_concrete_function(tf.TensorSpec([None]))
+        print("imported again", "PrintIdentity" in [op.type for op in graph.graph.get_operations()])
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        for way in (step, graph):
+            way(tf.ones(1))
+            try:
+                way(tf.ones(100))
+            except tf.errors.InvalidArgumentError as error:
+                print("refused", "File too large" in error.message)
+    """
+    return folder, finish(python(script, folder)).splitlines()
+
+
+def test_a_saved_model_prints_and_differentiates_once_print_identity_is_imported(later_process):
+    assert later_process[1][:2] == ["Tensor(saved): 1 2 ", "gradient [2. 2.]"]
+
+
+def test_importing_tfnb_afresh_finds_its_own_op(later_process):
+    assert "imported again True" in later_process[1]
+
+
+def test_a_write_that_fails_half_way_leaves_no_torn_line(later_process):
+    folder, lines = later_process
+    assert lines[-2:] == ["refused True"] * 2
+    assert (folder / "limited.tensorout").read_text() == "Tensor(x): 1 \n" * 2
+
+
+def test_a_users_own_op_and_tfnbs_both_work_and_the_users_gradient_is_left_to_them(tmp_path):
+    library = tmp_path / "users_op.so"
+    build.compile_to(library, [Path(__file__).with_name("users_op.cc")], ["-O0", "-shared", "-ldl"])
+    script = """
+        import sys, warnings
+        import tensorflow as tf
+
+        theirs = tf.load_op_library(sys.argv[1]).print_identity
+        from tfnb import print_identity
+
+        tf.RegisterGradient("PrintIdentity")(lambda op, gradient: gradient)
+        warnings.filterwarnings("error", "tfnb")
+        theirs(tf.ones(1), "theirs", "", False)
+        print_identity(tf.ones(1, "int64"), "eager")
+        tf.function(lambda x: print_identity(x, "graph"), autograph=False)(tf.ones(1, "int64"))
+        tf.function(lambda x: theirs(x, "theirs", "", False), autograph=False)(tf.ones(1))
+    """
+    lines = finish(python(script, library)).splitlines()
+    assert lines == ["the user's op", "Tensor(eager): 1 ", "Tensor(graph): 1 ", "the user's op"]

@@ -1,0 +1,15 @@
+"""Keeps AutoGraph out of this folder's functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import tensorflow as tf
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def unconverted(function: F) -> F:
+    """`function` branches only on what is known at trace time, so converting it would only slow tracing."""
+    return cast(F, tf.autograph.experimental.do_not_convert(function))
