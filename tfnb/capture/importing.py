@@ -25,7 +25,8 @@ class _Lookout(MetaPathFinder):
     ) -> ModuleSpec | None:
         if name != self._name:
             return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in later)
         spec = next(filter(None, specs), None)
         if spec is not None and spec.loader is not None:
             self._follow(spec.loader)
@@ -35,7 +36,7 @@ class _Lookout(MetaPathFinder):
         execute = loader.exec_module
 
         def execute_and_tell(module: ModuleType) -> None:
-            del loader.exec_module
+            vars(loader).pop("exec_module", None)  # Another lookout may have been here first.
             execute(module)
             if self in sys.meta_path:
                 self._then()
