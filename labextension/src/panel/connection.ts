@@ -11,8 +11,6 @@ interface Kernel {
 export interface Receiver {
   readonly request: Request;
   receive(parts: Encoded): void;
-  /** Whether the last answer left work undone. */
-  unfinished(): boolean;
   setWaiting(waiting: boolean): void;
 }
 
@@ -24,6 +22,7 @@ export class Connection {
   private count = 0;
   private awaited: string | null = null;
   private sentAt = 0;
+  private passes = 0;
   private stale = false;
   private fresh = true;
   private control: 'untried' | 'open' | 'closed' = 'untried';
@@ -39,10 +38,14 @@ export class Connection {
     readSnapshot();
   }
 
+  get pending(): boolean {
+    return this.awaited !== null;
+  }
+
   ask(): void {
     this.stale = true;
     if (this.awaited === null || performance.now() - this.sentAt > LOST_MS) {
-      this.send(false);
+      this.send(0);
     }
   }
 
@@ -50,8 +53,8 @@ export class Connection {
     this.timers.splice(0).forEach(clearTimeout);
   }
 
-  private onUpdate({ parts, answered }: Update): void {
-    const mine = answered !== undefined && answered === this.awaited;
+  private onUpdate({ parts, answered, resume }: Update): void {
+    const mine = answered !== null && answered === this.awaited;
     if (mine) {
       this.awaited = null;
       this.fresh = false;
@@ -60,15 +63,19 @@ export class Connection {
     } else if (answered?.startsWith(this.page)) {
       this.stale = true; // An old request came late, and the kernel now follows that one.
     }
-    this.receiver.receive(parts);
-    if (this.awaited === null && (this.stale || (!this.fresh && this.receiver.unfinished() && mine))) {
-      this.send(!this.stale);
+    // The next request leaves first, so that the kernel works while the page does.
+    if (this.awaited === null && this.stale) {
+      this.send(0);
+    } else if (this.awaited === null && resume !== null && (mine || answered === null)) {
+      this.timers.push(setTimeout(() => this.send(this.passes + 1), resume * 1000));
     }
+    this.receiver.receive(parts);
   }
 
-  private send(resumed: boolean): void {
+  private send(passes: number): void {
     const serial = `${this.page}:${++this.count}`;
-    const message = { request: this.receiver.request, serial, fresh: this.fresh, resumed };
+    const message = { request: this.receiver.request, serial, fresh: this.fresh, passes };
+    this.passes = passes;
     [this.awaited, this.sentAt, this.stale] = [serial, performance.now(), false];
     this.close();
     this.timers.push(setTimeout(() => this.receiver.setWaiting(true), SLOW_MS));
@@ -87,7 +94,7 @@ export class Connection {
     const request = { type: 'request', seq: this.count, command: 'tfnbRequest' };
     const fallBack = () => {
       this.control = 'closed';
-      this.send(false);
+      this.send(0);
     };
     if (this.control === 'untried') {
       this.timers.push(setTimeout(fallBack, LOST_MS)); // A server may let only widget messages through.

@@ -28,6 +28,7 @@ export function detailView(store: Store): Component {
     if (detail) {
       const drawing = detail.tab !== null && !detail[detail.tab] && !detail.problem;
       node.classList.toggle('tfnb-stale', (request.series ?? detail.name) !== detail.name);
+      pane.setAttribute('aria-busy', String(!detail.complete || store.pending));
       remark.classList.toggle('tfnb-placeholder', drawing);
       setText(remark, drawing ? 'Drawing…' : (detail.problem ?? detail.remark ?? ''));
       [top, numbers, ...body, slider, controls].forEach(part => part.update());

@@ -12,7 +12,7 @@ export function headView(store: Store): Component {
   const follow = ({ target }: Event) => {
     const { tfnbSeries, tfnbIndex } = (target as Element).closest<HTMLElement>('[data-tfnb-series]')?.dataset ?? {};
     if (tfnbSeries !== undefined) {
-      store.select(tfnbSeries, store.parts.head?.ticks[tfnbIndex ?? ''] ?? null);
+      store.select(tfnbSeries, store.parts.head?.ticks[tfnbIndex ?? '']);
     }
   };
   cards.addEventListener('click', follow);

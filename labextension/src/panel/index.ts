@@ -13,7 +13,11 @@ import { listing } from './listing';
 import { logView } from './log';
 import type { State } from './protocol';
 import { Store } from './store';
-import './panel.css';
+import './style/frame.css';
+import './style/controls.css';
+import './style/listing.css';
+import './style/detail.css';
+import './style/log.css';
 
 function mount(store: Store, host: HTMLElement): () => void {
   const [head, list, detail, log] = [headView(store), listing(store), detailView(store), logView(store)];

@@ -16,7 +16,7 @@ const clamp = (value: number, low: number, length: number) => Math.min(Math.max(
 const sorted = (a: number, b: number): Pair => (a < b ? [a, b] : [b, a]);
 
 export class Pointer {
-  private readonly mark = el('div', { class: 'tfnb-mark', hidden: '' });
+  private readonly mark = el('div', { class: 'tfnb-highlight', hidden: '' });
   private readonly readout = el('div', { class: 'tfnb-readout', role: 'status', hidden: '' });
   private shown: { chart: Chart; svg: SVGSVGElement; shapes: BarShapes | null } | null = null;
   private hovered: Point | null = null;
@@ -133,7 +133,9 @@ export class Pointer {
       width: share(right - left, width),
       height: share(bottom - top, height)
     });
-    const [x, y] = this.hovered ?? [left, top];
+    const [pointed, y] = this.hovered ?? [left, top];
+    // Beside narrow bars, not over them.
+    const x = this.shown?.chart.time && area === this.shown.chart.counts ? area.left + 8 : pointed;
     Object.assign(this.readout.style, {
       left: x < width / 2 ? share(x + 14, width) : '',
       right: x < width / 2 ? '' : share(width - x + 14, width),

@@ -140,7 +140,7 @@ export interface Detail {
   scalar: boolean;
   tabs: Tab[];
   tab: Tab | null;
-  /** If not, asking again gives more. */
+  /** If not, the kernel has yet to count some of the prints. */
   complete: boolean;
   chart?: Chart;
   values?: Values;
@@ -162,7 +162,9 @@ export type Encoded = Partial<Record<keyof Parts, string>>;
 
 export interface Update {
   parts: Encoded;
-  answered?: string;
+  answered: string | null;
+  /** In how many seconds to ask again, if the kernel ran out of time. */
+  resume: number | null;
 }
 
 export interface State {

@@ -4,7 +4,7 @@ import { type Component, el, grouped, onKeys, whenChanged } from './dom';
 import type { Chart, Frame } from './protocol';
 import type { Store } from './store';
 
-const THUMB = 14; // Pixels, as in panel.css.
+const THUMB = 14; // Pixels, as in controls.css.
 
 export function nearestFrame(frames: Frame[], x: number): number {
   const after = frames.findIndex(frame => frame[0] >= x);

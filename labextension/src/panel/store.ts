@@ -44,6 +44,7 @@ export class Store implements Receiver {
   private readonly listeners = new Set<() => void>();
   private readonly connection: Connection;
   private settling = 0;
+  private carried: number | undefined;
 
   constructor(model: AnyModel<State>) {
     this.connection = new Connection(model, this);
@@ -63,6 +64,10 @@ export class Store implements Receiver {
 
   get frame(): Frame | undefined {
     return this.detail?.frames[this.position];
+  }
+
+  get pending(): boolean {
+    return this.connection.pending;
   }
 
   /** Whether the reader has asked for anything but what the panel opened on. */
@@ -92,8 +97,11 @@ export class Store implements Receiver {
     }
   }
 
-  select(series: string, tick = this.request.tick): void {
-    this.change({ ...UNTOUCHED, ...this.settings.get(series), series, tick, log_tick: null });
+  /** Show a series at `tick`; by default, at the step that is on show. */
+  select(series: string, tick?: number): void {
+    this.carried = tick === undefined && this.request.tick !== null ? (this.carried ?? this.frame?.[0]) : undefined;
+    const place = { series, tick: tick ?? this.request.tick, log_tick: null };
+    this.change({ ...UNTOUCHED, ...this.settings.get(series), ...place });
   }
 
   /** Move the scrubber to a frame. At the newest print it follows the run again. */
@@ -106,6 +114,7 @@ export class Store implements Receiver {
   seek(tick: number | null): void {
     const series = this.request.series ?? this.detail?.name ?? null;
     this.request = { ...this.request, series, tick, log_tick: null };
+    this.carried = undefined;
     clearTimeout(this.settling);
     if (this.detail?.tab === 'chart') {
       // A chart has every frame already. Only the log may need more, once the scrubber is at rest.
@@ -123,11 +132,8 @@ export class Store implements Receiver {
         this.decode(name, json);
       }
     }
+    this.keepStep();
     this.notify();
-  }
-
-  unfinished(): boolean {
-    return this.parts.detail?.complete === false;
   }
 
   setWaiting(waiting: boolean): void {
@@ -140,6 +146,18 @@ export class Store implements Receiver {
   close(): void {
     clearTimeout(this.settling);
     this.connection.close();
+  }
+
+  /** A series that is printed later in each step than the one before it would otherwise open a step early. */
+  private keepStep(): void {
+    const { detail, position, carried } = this;
+    if (carried !== undefined && detail?.name === this.request.series && this.parts.detail === detail) {
+      const same = detail.frames.slice(position, position + 2).find(([x]) => x === carried);
+      this.carried = undefined;
+      if (same && same[1] !== this.request.tick) {
+        this.seek(same[1]);
+      }
+    }
   }
 
   private decode(name: keyof Parts, json: string): void {

@@ -35,7 +35,7 @@ export function valuesView(store: Store): Component {
   const jumps = JUMPS.map(jump => button('', () => store.adjust({ jump })));
   const groups = [el('span', { class: 'tfnb-group' }, ...moves), el('span', { class: 'tfnb-group tfnb-end' }, ...jumps)];
   const controls = el('div', { class: 'tfnb-controls' }, ...axisLabels, corner, ...groups);
-  const grid = el('div', { class: 'tfnb-grid', tabindex: 0, role: 'group', 'aria-label': 'Values' });
+  const grid = el('div', { class: 'tfnb-values', tabindex: 0, role: 'group', 'aria-label': 'Values' });
   const node = el('div', {}, controls, grid);
   onKeys(grid, Object.fromEntries(MOVES.map(([, , key], n) => [key, () => go(page()?.moves[n])])));
 
@@ -66,6 +66,7 @@ export function valuesView(store: Store): Component {
       jumps[n].hidden = !values.jumps.includes(JUMPS[n]);
       jumps[n].setAttribute('aria-pressed', String(jump === JUMPS[n]));
     });
+    grid.classList.toggle('tfnb-full', values.moves[3] !== null);
     grid.replaceChildren(table(values));
   });
 

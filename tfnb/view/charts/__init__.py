@@ -1,7 +1,8 @@
 """Charts of a series, drawn by matplotlib: as SVG for the panel and as PNG for the static report.
 
-The numbers are chosen and counted without matplotlib (`timeline`, `framing`, `counting`, `smoothing`), which is
-imported only to draw them (`curve`, `histogram`, on an `area` of a `canvas`). `plotter` ties the two together.
+The numbers are chosen and counted without matplotlib (`timeline`, `framing`, `counting`, `smoothing`),
+which is imported only to draw them (`curve` and `histogram`, on an `area` of a `canvas`). `plotter` ties the
+two together.
 """
 
 from __future__ import annotations
@@ -11,12 +12,12 @@ from tfnb.record.series import Series
 
 
 def series_png(series: Series, options: Options, width: int = 560, density: float = 2.0) -> bytes | None:
-    """The chart of `series` at its newest print, `width` CSS pixels wide; None if there is nothing to plot."""
+    """The chart of `series` at its newest print, `width` CSS pixels wide. None if it has no chart."""
     from tfnb.view.charts import canvas
     from tfnb.view.charts.plotter import Plotter
     from tfnb.view.charts.settings import Settings
 
-    plotter, settings = Plotter(series, most_frames=80), Settings(width=width, bins=options.bins)
+    plotter, settings = Plotter(series, still=True), Settings(width=width, bins=options.bins)
     if not series or not plotter.can_draw(timeline := plotter.timeline(settings)):
         return None
     with canvas.LOCK:

@@ -28,7 +28,7 @@ Side = Literal["left", "center", "right"]
 
 TOP, BOTTOM, RIGHT = 22, 24, 14  # Margins, with room for a caption above and tick labels below.
 _TICK = 4
-_FONT = FontProperties(theme.FONT, "normal", "normal", "normal", "normal", theme.FONT_SIZE)
+_FONT = FontProperties(family=[theme.FONT], style="normal", weight="normal", size=theme.FONT_SIZE)
 
 
 def label_room(labels: Sequence[str]) -> int:
@@ -98,8 +98,11 @@ class Area:
         }
         self._add(Text(x, y, text or blank, horizontalalignment=side, gid=gid or None, **plain))
 
-    def caption(self, text: str, side: Side = "left", gid: str = "") -> None:
-        self.write(self.left if side == "left" else self.right, self.top - 12, text, side, gid=gid)
+    def caption(self, *wordings: str) -> None:
+        """The first of `wordings` that fits above the area, or else the last."""
+        # `text_width` suits digits, and prose is narrower.
+        text = next((each for each in wordings if 0.85 * text_width(each) < self.width), wordings[-1])
+        self.write(self.left, self.top - 12, text)
 
     def x_axis(self, ticks: Sequence[Tick], gid: str = "") -> None:
         """With a gid, the nth label gets the gid `{gid}-{n}`."""

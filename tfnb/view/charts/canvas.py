@@ -22,9 +22,8 @@ from tfnb.view.charts import theme
 
 LOCK = threading.RLock()
 _DPI = 72  # So that a point is a pixel.
-_PROLOGUE = re.compile(
-    r"\A.*?</defs>", re.DOTALL
-)  # It ends with a style rule that would reach the whole page.
+# It ends with a style rule that would reach the whole page.
+_PROLOGUE = re.compile(r"\A.*?</defs>", re.DOTALL)
 
 
 def new_figure(width: float, height: float) -> Figure:

@@ -14,7 +14,7 @@ import numpy as np
 from tfnb.record.series import Record
 from tfnb.view.charts import marks, theme
 from tfnb.view.charts.area import BOTTOM, RIGHT, TOP, Area, label_room
-from tfnb.view.charts.canvas import new_figure, text_width
+from tfnb.view.charts.canvas import new_figure
 from tfnb.view.charts.chart import Chart, Kind
 from tfnb.view.charts.counting import PERCENTILES, Bars, Counted, finite_count
 from tfnb.view.charts.scale import Floats, Scale, Tick
@@ -24,6 +24,7 @@ from tfnb.view.charts.wording import compact, nonfinite, number, shorten
 _ALONE = 170  # The height of a histogram with no bands beside it.
 _ROW = 19  # The height of a category.
 _GAP = 16
+_REMARKED = [PERCENTILES.index(share) for share in (10, 50, 90)]
 _NOTES = (theme.RED, theme.INK, theme.INK, theme.ORANGE)  # The colours of the lines beside the bars.
 
 
@@ -55,7 +56,7 @@ def draw_histogram(counted: Counted, settings: Settings) -> Chart:
         area = Area(figure, right - width, TOP, width, time.height, counts, scale)
         area.y_axis(ticks, labelled=False)
     (area.y_axis if upright else area.x_axis)(count_ticks, gid="count")
-    area.caption(_caption(counted, logarithmic, roomy=time is None))
+    area.caption(*_captions(counted, logarithmic))
     _draw_bars(area, selected, upright, separate=rule in ("whole", "categories"))
 
     kind: Kind = rule if rule == "whole" or rule == "categories" else "histogram"
@@ -72,12 +73,13 @@ def _annotate(counted: Counted, logarithmic: bool) -> list[Bars | None]:
     peaks = [
         max([1, *bars.counts, max(bars.overlay, default=0) * bars.gain]) if bars else 1 for bars in frames
     ]
-    usual = _round_up(float(np.quantile(peaks, 0.95, method="higher")))
+    known = [peak for bars, peak in zip(frames, peaks, strict=True) if bars]
+    usual = _round_up(float(np.quantile(known, 0.9, method="higher")))
+    highest = 10 ** max(math.ceil(math.log10(max(peaks))), 1)
     for n, (bars, peak, record) in enumerate(zip(frames, peaks, counted.timeline.records, strict=True)):
         if bars is not None:
             # The axis holds still while scrubbing, unless the bars would overflow it or shrink to nothing.
-            top = usual if usual / 4 <= peak <= usual else _round_up(peak)
-            top = 10 ** max(math.ceil(math.log10(max(peaks))), 1) if logarithmic else top
+            top = highest if logarithmic else usual if usual / 4 <= peak <= usual else _round_up(peak)
             labels = () if logarithmic else ("0", compact(top / 2), compact(top))
             frames[n] = replace(bars, top=top, marks=labels, notes=_notes(counted, record, bars))
     return frames
@@ -117,20 +119,20 @@ def _value_ticks(counted: Counted, most: int) -> list[Tick]:
     return counted.scale.ticks(2 * most if whole else most, whole)
 
 
-def _caption(counted: Counted, logarithmic: bool, roomy: bool) -> str:
-    text = "log count" if logarithmic else "count"
-    if counted.scale.kind == "symlog":
-        return f"{text} per symlog bin" + (" (bins widen away from 0)" if roomy else "")
-    if counted.timeline.selected.dtype.startswith("complex"):
-        return f"{text} by magnitude"
-    return f"{text} of the most common values" if counted.timeline.selected.dtype == "string" else text
+def _captions(counted: Counted, logarithmic: bool) -> list[str]:
+    count, dtype = "log count" if logarithmic else "count", counted.timeline.selected.dtype
+    if dtype.startswith("complex"):
+        count += " by magnitude"
+    if counted.scale.kind == "symlog":  # Its bins make one peak at zero look like two.
+        return [f"{count} · symlog bins widen away from 0", f"{count} · bins widen from 0", "symlog bins"]
+    return [f"{count} of the most common values" if dtype == "string" else count]
 
 
 def _remark(row: Floats | None) -> str:
-    if row is None or np.isnan(row).any():
+    low, median, high = [math.nan] * 3 if row is None else row[_REMARKED].tolist()
+    if math.isnan(median):
         return ""
-    low, median, high = (number(row[PERCENTILES.index(share)]) for share in (10, 50, 90))
-    return f"median {median}\t10–90% {low} to {high}"
+    return f"median {number(median)}\t10–90% {number(low)} to {number(high)}"
 
 
 def _draw_bands(area: Area, counted: Counted) -> None:
@@ -141,14 +143,12 @@ def _draw_bands(area: Area, counted: Counted) -> None:
         middle, legend = area.down([record.stats.mean for record in known]), "share that is True"
     else:
         rows = area.down([counted.percentiles[record] for record in known])
-        for band, alpha in enumerate((0.12, 0.16, 0.22, 0.3)):
+        for band, alpha in enumerate((0.16, 0.16, 0.2, 0.26)):
             _fill_between(area, xs, rows[:, band], rows[:, -1 - band], alpha)
         middle, legend = rows[:, PERCENTILES.index(50)], "median · 25–75% · 10–90% · 1–99% · min–max"
     area.stroke(xs, middle, theme.BLUE, 1.5, gid="median")
-    legend = f"symlog axis · {legend}" if area.y.kind == "symlog" else legend
-    area.caption(
-        legend if text_width(legend) * 0.85 < area.width else legend.split("median")[0] + "percentiles"
-    )
+    symlog = "symlog axis · " if area.y.kind == "symlog" else ""
+    area.caption(symlog + legend, symlog + "percentiles")
     marks.mark_nonfinite(area, timeline)
     marks.draw_cursor(area, timeline)
 

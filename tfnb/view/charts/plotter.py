@@ -22,15 +22,19 @@ if TYPE_CHECKING:
     from tfnb.view.charts.chart import Chart
 
 MOST_POINTS = 600
+MOST_FRAMES, STILL_FRAMES = 200, 80
 MOST_BARS = 16_000  # Over all frames, since the browser gets every frame.
 
 
 class Plotter:
-    """The charts of one series, which must not be empty. Hold `canvas.LOCK` while drawing."""
+    """The charts of one series, which must not be empty. Hold `canvas.LOCK` while drawing.
 
-    def __init__(self, series: Series, most_frames: int = 200) -> None:
+    A `still` chart will not be scrubbed: it has fewer prints, and bars for the selected one only.
+    """
+
+    def __init__(self, series: Series, still: bool = False) -> None:
         self.series = series
-        self._most_frames = most_frames
+        self._still = still
         self._outlines: dict[Series, tuple[int, Outline]] = {}
         self._smoother = Smoother(series)
         self._percentiles: Memo[Floats] = Memo()
@@ -39,7 +43,8 @@ class Plotter:
     def timeline(self, settings: Settings, tick: int | None = None) -> Timeline:
         """The prints to show, with the one that was current at `tick` selected; by default the newest."""
         scalar = is_scalar(self.series[0]) and is_scalar(self.series[-1])
-        limit = MOST_POINTS if scalar else min(self._most_frames, MOST_BARS // settings.bins)
+        frames = STILL_FRAMES if self._still else min(MOST_FRAMES, MOST_BARS // settings.bins)
+        limit = MOST_POINTS if scalar else frames
         return self._timeline(self.series, limit, settings, tick)
 
     def can_draw(self, shown: Timeline) -> bool:
@@ -75,7 +80,8 @@ class Plotter:
         everyone = list(dict.fromkeys(record for pair in pairs for record in pair))
         percentiles = self._percentiles.fill(everyone, None, counting.percentiles, start + seconds * 0.6)
         scale, binning = frame(everyone, percentiles, settings)
-        bars = self._bars.fill(everyone, binning, binning.count, start + seconds)
+        wanted = everyone[:2] if self._still else everyone
+        bars = self._bars.fill(wanted, binning, binning.count, start + seconds)
         name = "" if settings.overlay is None else settings.overlay.name
         name = "first print" if settings.overlay is self.series else name
         complete = len(percentiles) == len(bars) == len(everyone)

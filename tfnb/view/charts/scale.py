@@ -73,7 +73,7 @@ class Scale:
         """The edges of `bins` bins that are equally wide on this axis and fill it."""
         edges = self.values(np.linspace(0, 1, bins + 1))
         edges[[0, -1]] = self.low, self.high
-        return edges
+        return np.clip(np.maximum.accumulate(edges), self.low, self.high)  # Rounding may have swapped some.
 
     def ticks(self, most: int, whole: bool = False) -> list[Tick]:
         """Up to about `most` round values, far enough apart to be labelled."""

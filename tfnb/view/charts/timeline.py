@@ -13,6 +13,7 @@ from tfnb.record.thinning import Outline, landmarks, thin
 from tfnb.view.charts.settings import Span
 
 _TICK = attrgetter("tick")
+_NEAR = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ class Timeline:
 
 
 def timeline(series: Series, outline: Outline, limit: int, tick: int | None, steps: Span | None) -> Timeline:
-    """The outline of `series`, or of its part within `steps`, with the record that was current at `tick`."""
+    """The outline of `series`, or of its part within `steps`, with the records around `tick`."""
     records = outline.records()
     by_step = all(a.step < b.step for a, b in pairwise(records))
     held = series[:]
@@ -52,11 +53,10 @@ def timeline(series: Series, outline: Outline, limit: int, tick: int | None, ste
             held, records = part, _thinned(part, limit, landmarks(series))
     if tick is None:
         return Timeline(tuple(records), len(records) - 1, by_step)
-    # What the reader is looking at must not vanish when the outline thins.
-    chosen = records[current_at(records, tick)]
-    if (nearer := held[current_at(held, tick)]).index > chosen.index:
-        chosen, records = nearer, sorted([*records, nearer], key=attrgetter("index"))
-    return Timeline(tuple(records), records.index(chosen), by_step)
+    # What the reader is looking at must not vanish when the outline thins, and the next print is a key away.
+    place = current_at(held, tick)
+    records = sorted({*records, *held[max(place - _NEAR, 0) : place + _NEAR + 1]}, key=attrgetter("index"))
+    return Timeline(tuple(records), current_at(records, tick), by_step)
 
 
 def current_at(records: Sequence[Record], tick: int) -> int:

@@ -6,9 +6,10 @@ from tfnb.summary import Stats
 
 
 def number(value: float, digits: int = 4) -> str:
-    text = f"{value + 0.0:.{digits}g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
-    if "e" in text and 1 <= abs(value) < 1e6:
-        text = f"{value:.0f}"
+    text = f"{value + 0.0:.{digits}g}"
+    if "e" in text:
+        short = text.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+        text = f"{value:.0f}" if 1 <= abs(value) < 1e6 else short
     return text.replace("-", "−")
 
 

@@ -63,11 +63,14 @@ def sparkline(records: Sequence[Record]) -> str:
         return ""
     heights = [record.stats.std if record.stats.size > 1 else record.stats.mean for record in records]
     finite = [height / 2 for height in heights if math.isfinite(height)]  # Halved, or the span may overflow.
-    low, span = min(finite, default=0.0), max(finite, default=0.0) - min(finite, default=0.0)
+    # A spread is measured from zero, so that a steady one looks steady.
+    low = 0.0 if records[-1].stats.size > 1 else min(finite, default=0.0)
+    span = max(finite, default=0.0) - low
 
     def character(record: Record, height: float) -> str:
         if record.stats.nan or not math.isfinite(height):
             return "!" if record.stats.nan else " "
-        return _LEVELS[round(((height / 2 - low) / span if span else 0.5) * (len(_LEVELS) - 1))]
+        share = max((height / 2 - low) / span, 0.0) if span > 0 else 0.5
+        return _LEVELS[round(share * (len(_LEVELS) - 1))]
 
     return "".join(map(character, records, heights))

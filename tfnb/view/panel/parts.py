@@ -54,6 +54,10 @@ class Parts:
             builders["spares"] = lambda: [self._detail(series, request, seconds) for series in due]
         return {name: _json(builder) for name, builder in builders.items()}
 
+    def are_final(self) -> bool:
+        """Whether building again, for the same request, would give the same parts."""
+        return self.complete and self._version == self.recording.version
+
     def _detail(self, series: Series, request: Request, seconds: float | None) -> dict[str, Any]:
         detail = self._details[series] = self._details.pop(series, None) or Detail(self.recording, series)
         if len(self._details) > MOST_SPARES:

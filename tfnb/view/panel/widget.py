@@ -26,6 +26,9 @@ SHARE_OF_TIME = 0.05  # What refreshing may take from a running cell.
 LONGEST_REST = 2.0  # Seconds.
 SAVED_CHARACTERS = 60_000  # Of the state that a finished panel leaves behind.
 _SILENCE = 1.5  # Seconds after which a browser that has not spoken is taken to be unable to.
+_PAUSE = 0.25  # Seconds between the passes that complete a chart while the run goes on.
+_LIVE_PASSES = 8
+_ANSWER_SECONDS, _REFRESH_SECONDS, _PASS_SECONDS = 0.008, 0.02, 0.05  # For counting a chart's prints.
 
 
 @cache
@@ -45,7 +48,6 @@ class Panel(anywidget.AnyWidget):
         self._parts: Parts | None = Parts(recording)
         self._request = Request()
         self._heard = False
-        self._version = -1
         self._opened = self._rested = time.monotonic()
         # No chart yet: the first one imports matplotlib, and the panel should not wait for that.
         self._sent = self._parts.build(self._request, seconds=None)
@@ -59,34 +61,38 @@ class Panel(anywidget.AnyWidget):
         with self._turn:
             if (parts := self._parts) is None:
                 return
-            recording, now = parts.recording, time.monotonic()
-            running = recording.outcome == "running"
-            if running and now < self._rested:
+            now, start = time.monotonic(), time.thread_time()
+            running = parts.recording.outcome == "running"
+            if now < self._rested if running else parts.are_final():
                 return
             # A browser that can't ask for other series is sent their charts unasked.
             spares = running and not self._heard and now - self._opened > _SILENCE
-            if recording.version == self._version and parts.complete and not running:
-                return
-            self._version, start = recording.version, time.thread_time()
-            built = parts.build(self._request, 0.02 if running else 0.06, spares)
+            built = parts.build(self._request, _REFRESH_SECONDS, spares)
             if self._heard:
-                self._send_changes(built, {})
+                self._push(built, resume=None if running or parts.complete else 0)
             else:
                 self.snapshot = built if running else _fit(built)
             self._rested = now + min((time.thread_time() - start) / SHARE_OF_TIME, LONGEST_REST)
 
     def answer(self, message: dict[str, Any]) -> None:
-        """Reply to the browser's request. A `fresh` one comes from a page that has nothing yet."""
+        """Reply to a browser's request.
+
+        A change must show at once, so the first answer holds only the prints that there was time to count,
+        and invites the browser to ask again. `passes` is how often it has; `fresh`, that it has no parts yet.
+        """
         with self._turn:
-            if self._parts is None:
+            if (parts := self._parts) is None:
                 return
-            self._request = Request.parse(message["request"])
-            if message.get("fresh") or not self._heard:
+            self._request, passes = Request.parse(message["request"]), message["passes"]
+            if message["fresh"] or not self._heard:
                 self._sent = {}
-            # A change must show at once; the passes that complete it can take longer.
-            seconds = 0.08 if message.get("resumed") else 0.012
-            self._send_changes(self._parts.build(self._request, seconds), {"answered": message["serial"]})
+            built = parts.build(self._request, _PASS_SECONDS if passes else _ANSWER_SECONDS)
+            resume: float | None = None if parts.complete else 0
+            if resume is not None and parts.recording.outcome == "running":
+                resume = _PAUSE if passes < _LIVE_PASSES else None  # Prints may outrun any number of passes.
+            self._push(built, answered=message["serial"], resume=resume)
             self._heard, self.snapshot = True, {}
+            self._rested = max(self._rested, time.monotonic() + 2 * _PAUSE)
 
     def close(self) -> None:
         """Take the panel off the page, and let go of the recording."""
@@ -95,11 +101,11 @@ class Panel(anywidget.AnyWidget):
             self._exits.close()
         super().close()
 
-    def _send_changes(self, built: dict[str, str], extra: dict[str, Any]) -> None:
+    def _push(self, built: dict[str, str], answered: str | None = None, resume: float | None = None) -> None:
         changed = {name: part for name, part in built.items() if self._sent.get(name) != part}
         self._sent = built
-        if changed or extra:
-            self.send({"parts": changed, **extra})
+        if changed or answered:
+            self.send({"parts": changed, "answered": answered, "resume": resume})
 
 
 def _fit(parts: dict[str, str]) -> dict[str, str]:
