@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import groupby
 from typing import NamedTuple
-
-import tensorflow as tf
 
 from tfnb.files import storage
 from tfnb.files.events.encoder import Encoder, Item
@@ -47,9 +45,7 @@ def save(recording: Recording, logdir: storage.Location) -> None:
         encoder.progress(recording.notices[:])
         encoder.end()
     except BaseException:
-        encoder.outlet.abandon()
-        with suppress(tf.errors.OpError):
-            tf.io.gfile.remove(encoder.outlet.path)
+        encoder.outlet.discard()
         raise
 
 

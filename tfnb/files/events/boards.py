@@ -27,7 +27,7 @@ _LEAST_SIDE = 8
 
 
 class Boards:
-    """Writes the summaries of one file. A tag belongs to one dashboard, so the first use of a name keeps it."""
+    """Writes one file's summaries. A tag belongs to one dashboard: the first to use it."""
 
     def __init__(self, outlet: Outlet, buckets: int) -> None:
         self.log = Log(_LOG_BYTES)

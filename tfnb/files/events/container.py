@@ -1,6 +1,6 @@
 """How tfnb's entries travel inside an event file.
 
-Entries go in parcels: a summary value of the plugin `tfnb`, which TensorBoard passes over, holding two strings.
+Entries go in parcels: summary values of the plugin `tfnb`, which TensorBoard passes over, with two strings.
 One is a JSON list of entries and the other is binary data. Data that would make a parcel large goes ahead in
 parcels without entries, so a tensor of any size is written a few megabytes at a time.
 """
@@ -86,6 +86,11 @@ class Outlet:
         """Close after a failure, which need not be told twice."""
         with suppress(OSError):
             self.close()
+
+    def discard(self) -> None:
+        self.abandon()
+        with suppress(tf.errors.OpError):
+            tf.io.gfile.remove(self.path)
 
     def _seal(self) -> None:
         self._send(self._entries)

@@ -46,7 +46,12 @@ class Encoder:
         self._failures: list[Failure] = []
         self._notices: set[Notice] = set()
         self._training: Findings | None = None
-        self.outlet.add("run", schema.dump_header(header))
+        try:
+            self.outlet.add("run", schema.dump_header(header))
+            self.outlet.flush()  # Alone in its parcel, and at once, for readers to know the file by.
+        except OSError:
+            self.outlet.discard()
+            raise
 
     def series(self, series: Series) -> int:
         """Its number in this file."""

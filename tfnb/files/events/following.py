@@ -113,7 +113,7 @@ class _Follower:
         """Sum the files' states up as the run's."""
         recording, now = self.recording, time.time()
         states = [_state(feed, now) for feed in self.feeds]
-        outcome = min((state for state, _ in states), key=_WORST_FIRST.index, default="running")
+        outcome = _WORST_FIRST[min((_WORST_FIRST.index(state) for state, _ in states), default=0)]
         passing = [Notice("unreadable-line", problem) for _, problem in states if problem]
         if not changed and outcome == recording.outcome and passing == self._passing and self.feeds:
             recording.poll = self.poll if self._may_grow(now) else None
@@ -169,4 +169,5 @@ def _other_runs(path: str, files: list[Found]) -> str:
         dict.fromkeys(file.path if file.header else os.path.dirname(file.path) for file in newest_first)
     )
     more = f", and {len(paths) - _LISTED:,} more" if len(paths) > _LISTED else ""
-    return f"This is the newest run in {path}. To open another, load its own path: {', '.join(paths[:_LISTED])}{more}."
+    listed = ", ".join(paths[:_LISTED])
+    return f"This is the newest run in {path}. To open another, load its own path: {listed}{more}."

@@ -27,7 +27,7 @@ _NUMBERED = re.compile(r"run(\d+)")
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """An event file. `folder` is relative to the one that was opened; `header` is None if it is not tfnb's."""
+    """An event file. `folder` is relative to the one opened; `header` is None if it is not tfnb's."""
 
     path: str
     folder: str

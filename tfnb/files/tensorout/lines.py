@@ -111,7 +111,7 @@ def only_numbers(text: str) -> bool:
 def is_cut_opening(text: str) -> bool:
     """Whether `text` stops before its message ends. `Tensor("x:0", shape=())` is Python's doing."""
     if not text.startswith(OPENING):
-        return bool(text) and OPENING.startswith(text) and text != "Tensor"
+        return bool(text) and OPENING.startswith(text)
     return "):" not in text and not (text.startswith('Tensor("') and text.endswith(")"))
 
 

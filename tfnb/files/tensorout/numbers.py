@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import IO, Any
@@ -110,28 +109,20 @@ def _as(values: Array, dtype: Type) -> Array:
 class Spool:
     """The numbers of a line that is too long to parse at once. They wait in a temporary file."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, texts: Iterable[str], file: IO[bytes]) -> None:
+        """Parse consecutive pieces of text, which may part in mid-number."""
         self.size = 0
         self._file = file
         self._pieces = 0
         self._types: set[Type] = set()
         self._floats: set[Type] = set()
-
-    @classmethod
-    def of(cls, texts: Iterable[str]) -> Spool:
-        """Parse consecutive pieces of text, which may part in mid-number."""
-        spool, rest = cls(tempfile.SpooledTemporaryFile(1 << 22)), ""
-        try:
-            for text in texts:
-                whole, _, rest = (rest + text).rpartition(" ")
-                if len(rest) > _SHORT:
-                    raise ValueError("not numbers")
-                spool._add(parse(whole))
-            spool._add(parse(rest))
-        except BaseException:
-            spool.close()
-            raise
-        return spool
+        rest = ""
+        for text in texts:
+            whole, _, rest = (rest + text).rpartition(" ")
+            if len(rest) > _SHORT:
+                raise ValueError("not numbers")
+            self._add(parse(whole))
+        self._add(parse(rest))
 
     @property
     def dtype(self) -> Type:
@@ -149,9 +140,6 @@ class Spool:
     def summarise(self) -> tuple[Stats, Sketch]:
         """What a record keeps of values that it can't hold."""
         return summary.summarise_pieces(self._read)
-
-    def close(self) -> None:
-        self._file.close()
 
     def _add(self, piece: Array) -> None:
         if piece.size:

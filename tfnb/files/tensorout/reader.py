@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -42,6 +43,7 @@ from tfnb.summary import Stats
 SUFFIX = ".tensorout"
 MAX_NAMES = 10_000
 OVERFLOW = "other messages"
+_SPOOLED_BYTES = 1 << 22
 _LOGGED = 2000  # Characters of a line.
 _NO_VALUES = Stats(0, math.nan, math.nan, math.nan, math.nan, 0, 0, 0, 0, None)
 
@@ -57,7 +59,11 @@ def read_tensorout(path: str, options: Options) -> Recording:
             reader.read(line, update)
             update()
     recording = reader.recorder.recording
-    if not recording.prints and (reader.has_text or not path.endswith(SUFFIX)) and not recording.notices:
+    if (
+        not recording.prints
+        and not reader.has_openings
+        and (reader.has_other_text or not path.endswith(SUFFIX))
+    ):
         raise ValueError(
             f"{path} is neither a .tensorout file nor an event file: "
             "no line in it has the form 'Tensor(message): numbers'."
@@ -81,16 +87,17 @@ class _Track:
 class _Reader:
     def __init__(self, path: str, options: Options, style: Style) -> None:
         self.recorder = Recorder(Recording(options))
-        self.has_text = False
+        self.has_openings = self.has_other_text = False
         self._path = path
         self._style = style
+        self._fixed = _fixed_labels(style.messages)
         self._tracks: dict[str, _Track] = {}
         self._last_print = -1  # Its line number.
 
     def read(self, line: Line, update: Callable[[], None]) -> None:
-        self.has_text = self.has_text or bool(line.start.strip())
         parts = line.split()
         ours = line.start.startswith(OPENING)
+        self.has_openings |= ours and (parts is not None or is_cut_opening(line.start))
         if parts is None or not (ours or (parts[1] and only_numbers(parts[1][:200]))):
             self._read_other(line)
             return
@@ -116,7 +123,8 @@ class _Reader:
             self._skip(line, "it stops before its message ends")
         elif line.number == self._last_print + 1 and line.spaced and _has_only_numbers(line):
             self._skip(line, "it holds numbers but no message, and may be the rest of the line before")
-        elif line.start:
+        elif line.start.strip():
+            self.has_other_text = True
             self._log(line)
 
     def _read_numbers(self, line: Line, numbers: str, track: _Track, update: Callable[[], None]) -> Verdict:
@@ -140,7 +148,8 @@ class _Reader:
                 update()
                 yield piece
 
-        with closing(Spool.of(pieces())) as spool:
+        with tempfile.SpooledTemporaryFile(_SPOOLED_BYTES) as file:
+            spool = Spool(pieces(), file)
             verdict = judge_values(spool.size, False, line, self._style, track.history)
             if verdict.read and spool.size * spool.dtype.itemsize <= self.recorder.options.memory // 4:
                 self._keep_values(line, track, spool.values())
@@ -175,7 +184,7 @@ class _Reader:
         self.recorder.keep(self.recorder.series(track.name, kind="tensorout"), record)
 
     def _track(self, message: str) -> _Track:
-        name = clean_label(message, False) or line_name(None)
+        name = clean_label(message, clean_label(message, False) in self._fixed) or line_name(None)
         if name not in self._tracks and len(self._tracks) >= MAX_NAMES:
             name = OVERFLOW
             self.recorder.notice(
@@ -197,6 +206,16 @@ class _Reader:
         source = Source(self._path, line.number, printable(line.start[:100]))
         message = f"In {os.path.basename(self._path)}, line {line.number} {what}."
         self.recorder.notice("unreadable-line", message, source)
+
+
+def _fixed_labels(messages: list[str]) -> set[str]:
+    """The labels, counters removed, whose numbers are no counters: they never change, or they come back."""
+    turns: dict[str, list[str]] = {}
+    for message in messages:
+        seen = turns.setdefault(clean_label(message, False), [])
+        if seen[-1:] != [message]:
+            seen.append(message)
+    return {label for label, seen in turns.items() if len(seen) == 1 or len(set(seen)) < len(seen)}
 
 
 def _has_only_numbers(line: Line) -> bool:

@@ -49,6 +49,7 @@ class Style:
     spaced: int = 0
     bare: int = 0
     sizes: dict[str, int] = field(default_factory=dict)  # Of each message's first spaced line.
+    messages: list[str] = field(default_factory=list)  # Of all lines, in order.
 
     @property
     def stripped(self) -> bool:
@@ -59,8 +60,12 @@ class Style:
         """Look ahead at the start of a file, so that its first lines are judged as well as the later."""
         style, characters = cls(), 0
         for line in islice(lines, _SURVEY_LINES):
-            characters += len(line.start)
-            if (parts := line.split()) and only_numbers(parts[1][:200]) and lone_integer(parts[1]) is None:
+            if (characters := characters + len(line.start)) > _SURVEY_CHARACTERS:
+                break
+            if (parts := line.split()) is None or not only_numbers(parts[1][:200]):
+                continue
+            style.messages.append(parts[0])
+            if lone_integer(parts[1]) is None:
                 spaces = parts[1].count(" ")
                 for piece in line.rest():
                     spaces += piece.count(" ")
@@ -71,8 +76,6 @@ class Style:
                         style.sizes.setdefault(parts[0], spaces - 1)
                 elif line.ended:
                     style.bare += 1
-            if characters > _SURVEY_CHARACTERS:
-                break
         return style
 
 

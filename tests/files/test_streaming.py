@@ -1,0 +1,253 @@
+"""`--logdir`: a run written as it goes, and read while it grows."""
+
+import json
+import os
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tfnb
+from tests.files.making import described, made, making
+from tfnb.files.events import container, encoder, following, journal
+from tfnb.record.failure import Failure
+from tfnb.record.source import Source
+from tfnb.run import recording_of
+
+
+def follow(run, condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline, "The run never got there."
+        time.sleep(0.02)
+        recording_of(run).poll()
+
+
+def become_worker(monkeypatch, index, workers=2):
+    cluster = {"worker": [f"localhost:{n + 1}" for n in range(workers)]}
+    monkeypatch.setenv(
+        "TF_CONFIG", json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+    )
+
+
+def test_a_streamed_run_loads_as_the_run_that_was_in_memory(tmp_path):
+    with making(tmp_path, every=2, first=3) as maker:
+        for step in range(11):
+            maker(f"step {step}\n", w=np.arange(2000.0) * step, loss=np.nan if step == 4 else step)
+            maker.recorder.fail(Failure("assert_less"))
+        maker.recorder.notice("never-ran", "Never ran.")
+    assert described(tfnb.load(tmp_path)) == described(maker.run)
+    assert maker.run.failures[0].occurrences == 11
+    assert not [thread for thread in threading.enumerate() if thread.name == "tfnb-logdir"]
+
+
+def test_the_file_has_every_print_though_memory_was_thinned(tmp_path):
+    with making(tmp_path, memory=100_000) as maker:
+        for step in range(3000):
+            maker(f"{step}\n", loss=step)
+            if step % 100 == 0:
+                maker(w=np.full(5000, step))
+    run = tfnb.load(tmp_path)
+    assert len(maker.run["loss"]) < 500
+    assert [record.value for record in run["loss"]] == list(range(3000))
+    assert [record.value[0] for record in run["w"]] == list(range(0, 3000, 100))
+    assert (run.text.split(), run.notices) == ([str(step) for step in range(3000)], [])
+
+
+def test_large_values_are_rationed_but_those_that_matter_are_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr(journal, "DEFAULT_MEMORY", 1)
+    values = np.random.default_rng(0).normal(size=(300, 10_000))
+    values[200:, 5] = np.nan
+    with making(tmp_path, memory=1_000_000) as maker:
+        for value in values:
+            maker(w=value)
+    series = tfnb.load(tmp_path)["w"]
+    stored = [record.index for record in series if record.value is not None]
+    assert len(series) == 300
+    assert {0, 199, 200, 299} <= set(stored)
+    assert len(stored) < 75
+    assert all(series[n].value.tobytes() == values[n].tobytes() for n in stored)
+    assert series[151].value is None
+    assert series[151].histogram()[:, 2].tolist() == np.histogram(values[151], 30)[0].tolist()
+
+
+@pytest.mark.parametrize("pause", [0, 0.4])
+def test_series_that_were_merged_in_mid_run_load_merged(tmp_path, pause):
+    line = Source("train.py", 3, "tf.print(name, x)")
+    with making(tmp_path) as maker:
+        for n in range(300):
+            maker(source=line, **{f"name{n}": np.nan if n == 7 else n})
+            maker(loss=n)
+            time.sleep(pause * (n == 100))
+    assert list(maker.run) == ["loss", "line 3"]
+    assert described(tfnb.load(tmp_path)) == described(maker.run)
+
+
+def test_a_folder_is_followed_until_its_writer_ends(tmp_path):
+    with making(tmp_path) as maker:
+        run = tfnb.load(tmp_path)
+        recording = recording_of(run)
+        for count in (1, 2):
+            maker("text\n", loss=count)
+            maker.recorder.fail(Failure("assert_less"))
+            follow(
+                run,
+                lambda n=count: run.failures and run.failures[0].occurrences == n == len(run.get("loss", ())),
+            )
+        assert (recording.outcome, recording.ended) == ("running", None)
+    follow(run, lambda: recording.outcome == "finished")
+    assert described(run) == described(maker.run)
+    assert recording.poll is None
+
+
+def test_a_file_that_arrives_a_few_bytes_at_a_time_is_followed_to_the_same_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(container, "_PARCEL_BYTES", 500)
+    original = made(*({"w": np.arange(100.0) + n} for n in range(5)))
+    original.save(tmp_path / "whole")
+    (whole,) = (tmp_path / "whole").iterdir()
+    content = whole.read_bytes()
+    (copy := tmp_path / "copy" / whole.name).parent.mkdir()
+    with copy.open("wb", buffering=0) as file:
+        run = tfnb.load(copy.parent)
+        for start in range(0, len(content), 101):
+            file.write(content[start : start + 101])
+            recording_of(run).poll()
+    assert described(run) == described(original)
+
+
+def test_polling_an_idle_folder_changes_nothing_and_holds_no_file_open(tmp_path):
+    with making(tmp_path) as maker:
+        maker(x=1)
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:-1])
+    descriptors = len(os.listdir("/dev/fd"))
+    recording = recording_of(tfnb.load(tmp_path))
+    version = recording.version
+    recording.poll()
+    assert (recording.version, len(os.listdir("/dev/fd"))) == (version, descriptors)
+    path.unlink()
+    recording.poll()
+    assert recording.poll is None
+    assert "no longer followed" in recording.notices[-1].message
+
+
+def test_a_silent_writer_is_given_up_for_dead_until_it_speaks_again(tmp_path, monkeypatch):
+    with making(tmp_path) as maker:
+        run = tfnb.load(tmp_path)
+        monkeypatch.setattr(following, "SILENT_SECONDS", 0.3)
+        follow(run, lambda: recording_of(run).outcome == "interrupted")
+        assert "was killed" in run.notices[0].message
+        monkeypatch.setattr(following, "SILENT_SECONDS", 60)
+        maker(x=1)
+        follow(run, lambda: "x" in run)
+        assert (recording_of(run).outcome, run.notices) == ("running", [])
+
+
+def test_a_writer_with_nothing_to_print_still_shows_that_it_lives(tmp_path, monkeypatch):
+    monkeypatch.setattr(journal, "HEARTBEAT_SECONDS", 0.01)
+    with making(tmp_path):
+        run, sizes = tfnb.load(tmp_path), set()
+        follow(run, lambda: sizes.add(next(tmp_path.iterdir()).stat().st_size) or len(sizes) > 3)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_is_a_notice_and_the_run_goes_on(tmp_path, monkeypatch, caplog):
+    def on_full_disk(logdir, worker):
+        (link := tmp_path / "events.out.tfevents.1").symlink_to("/dev/full")
+        return str(link)
+
+    monkeypatch.setattr(encoder, "new_file", on_full_disk)
+    with making(tmp_path) as maker:
+        for step in range(3000):
+            maker(x=step)
+    (notice,) = maker.run.notices
+    assert len(maker.run["x"]) == 3000
+    assert "No space left on device" in notice.message
+    assert "No space left on device" in caplog.text
+    with pytest.raises(OSError, match="No space left on device"):
+        maker.run.save(tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_logdir_that_cannot_be_made_is_a_notice(tmp_path):
+    (tmp_path / "file").touch()
+    with making(tmp_path / "file") as maker:
+        maker(x=1)
+    assert "This is a file, not a folder" in maker.run.notices[0].message
+
+
+def test_a_disk_that_hangs_holds_neither_the_run_nor_its_prints_and_the_loss_is_counted(
+    tmp_path, monkeypatch
+):
+    flowing, flush = threading.Event(), container.Outlet.flush
+    monkeypatch.setattr(journal, "STALL_SECONDS", 0.2)
+    with making(tmp_path) as maker:
+        monkeypatch.setattr(container.Outlet, "flush", lambda outlet: flowing.wait() and flush(outlet))
+        for step in range(5000):
+            maker(x=step)
+        monkeypatch.setattr(journal, "STALL_SECONDS", 60)
+        flowing.set()
+    run = tfnb.load(tmp_path)
+    assert (run["x"].count, len(maker.run["x"])) == (5000, 5000)
+    assert len(run["x"]) <= 2100
+    assert f"{5000 - len(run['x']):,} prints are missing" in run.notices[0].message
+
+
+def test_workers_are_merged_in_order_of_time_even_if_one_starts_late(tmp_path, monkeypatch):
+    become_worker(monkeypatch, 1)
+    with making(tmp_path) as one:
+        one("loss 1\n", loss=1.0)
+        early = tfnb.load(tmp_path)
+        become_worker(monkeypatch, 0)
+        with making(tmp_path) as zero:
+            zero("loss 2\n", loss=2.0)
+            one("loss nan\n", loss=np.nan)
+            zero(loss=np.nan)
+            one.recorder.fail(Failure("check_numerics", "NaN"))
+            zero.recorder.notice("never-ran", "Never ran.")
+    run = tfnb.load(tmp_path)
+    assert {name: series.count for name, series in run.items()} == {"loss@worker0": 2, "loss@worker1": 2}
+    assert run.text == "[worker1] loss 1\n[worker0] loss 2\n[worker1] loss nan\n"
+    assert recording_of(run).first_nan.series.name == "loss@worker1"
+    assert (str(run.failures[0]), run.notices[0].message) == (
+        "check_numerics: worker1: NaN",
+        "worker0: Never ran.",
+    )
+    follow(early, lambda: recording_of(early).poll is None)
+    assert tfnb.compare(early, run).equal
+    assert tfnb.compare(tmp_path / "worker0", tmp_path / "worker1").first.name == "loss"
+
+
+def test_a_worker_s_file_from_the_job_before_is_not_mixed_into_the_new_one(tmp_path, monkeypatch):
+    become_worker(monkeypatch, 0)
+    with making(tmp_path) as zero:
+        become_worker(monkeypatch, 1)
+        with making(tmp_path) as one:
+            zero(job=1)
+            one(job=1)
+            time.sleep(0.05)  # File times are coarse.
+    time.sleep(0.05)
+    with making(tmp_path) as one:
+        one(job=2)
+    run = tfnb.load(tmp_path)
+    assert list(run) == ["job@worker1"]
+    become_worker(monkeypatch, 0)
+    with making(tmp_path) as zero:
+        zero(job=2)
+    recording_of(run).poll()
+    for merged in (run, tfnb.load(tmp_path)):
+        assert {name: series[0].value for name, series in merged.items()} == {
+            "job@worker0": 2,
+            "job@worker1": 2,
+        }
+
+
+@pytest.mark.parametrize(
+    "config", ["{}", "nonsense", '{"cluster": {"chief": ["a:1"]}, "task": {"type": "chief", "index": 0}}']
+)
+def test_a_process_that_trains_alone_is_no_worker(tmp_path, monkeypatch, config):
+    monkeypatch.setenv("TF_CONFIG", config)
+    made({"x": 1}).save(tmp_path)
+    assert list(tfnb.load(tmp_path)) == ["x"]

@@ -1,0 +1,205 @@
+"""Real TensorBoard reads what tfnb writes, and tfnb reads what is written for TensorBoard."""
+
+import io
+import json
+import re
+import subprocess
+import sys
+import time
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.histogram.summary_v2 import histogram_pb
+
+import tfnb
+from tests.files.making import made, making
+from tests.files.sample import PHOTO, WEIGHTS, sample
+from tfnb.run import recording_of
+
+VALUES = np.random.default_rng(0).normal(3, 2, 5000)
+
+
+def accumulated(folder):
+    return EventAccumulator(str(folder), {"scalars": 0, "histograms": 0, "images": 0}).Reload()
+
+
+def pixels(png):
+    return np.asarray(Image.open(io.BytesIO(png)))
+
+
+def tensorboard_s_buckets(values, count=30):
+    return tf.make_ndarray(histogram_pb("x", values, count).value[0].tensor)
+
+
+@pytest.fixture
+def server(tmp_path):
+    """`ask(route, **query)` of a real TensorBoard over a saved and a streamed run."""
+    sample().save(tmp_path / "logs")
+    with making(tmp_path / "logs") as maker:
+        for step in range(50):
+            maker(f"step {step}\n", loss=step / 4)
+    flags = ["--logdir", tmp_path / "logs", "--host", "127.0.0.1", "--port", "0"]
+    with (tmp_path / "said").open("w") as said:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "tensorboard.main", *flags], stdout=said, stderr=said
+        )
+
+    def until(find):
+        deadline = time.monotonic() + 180
+        while not (found := find()):
+            assert time.monotonic() < deadline and process.poll() is None, (tmp_path / "said").read_text()  # noqa: PT018
+            time.sleep(0.2)
+        return found
+
+    def ask(route, **query):
+        with build_opener(ProxyHandler({})).open(
+            f"{address}data/{route}?{urlencode(query)}", timeout=60
+        ) as reply:
+            return json.load(reply) if "json" in reply.headers["Content-Type"] else reply.read()
+
+    try:
+        address = until(lambda: re.search(r"at (http://127\.0\.0\.1:\d+/)", (tmp_path / "said").read_text()))[
+            1
+        ]
+        until(lambda: len([tags for tags in ask("plugin/text/tags").values() if tags]) == 2)
+        yield ask
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def test_tensorboard_s_server_shows_scalars_histograms_images_and_the_log(server):
+    assert sorted(server("runs")) == [".", "run2"]
+    assert [row[1:] for row in server("plugin/scalars/scalars", run=".", tag="loss")] == [
+        *([0, 0.5], [1, 0.25], [2, "NaN"])
+    ]
+    assert [row[2] for row in server("plugin/scalars/scalars", run="run2", tag="loss")] == [
+        n / 4 for n in range(50)
+    ]
+    ((_, _, buckets),) = server("plugin/histograms/histograms", run=".", tag="weights")
+    np.testing.assert_allclose(buckets, tensorboard_s_buckets(WEIGHTS, 20), rtol=1e-6)
+    (image,) = server("plugin/images/images", run=".", tag="photo/image/0")
+    png = server("plugin/images/individualImage", blob_key=image["query"].removeprefix("blob_key="))
+    assert image["step"] == 100
+    np.testing.assert_array_equal(
+        pixels(png), tf.image.convert_image_dtype(PHOTO[0], tf.uint8, saturate=True)
+    )
+    log = server("plugin/text/text", run=".", tag="tfnb/log")[-1]["text"]
+    assert "loss 0.5 &lt;b&gt;é&lt;/b&gt;\nloss 0.25" in log
+    assert "step 0\nstep 1\n" in server("plugin/text/text", run="run2", tag="tfnb/log")[-1]["text"]
+
+
+def test_tensorboard_s_loader_reads_every_step_of_a_streamed_run(tmp_path):
+    with making(tmp_path, memory=100_000) as maker:
+        for step in range(40):
+            maker(loss=[np.inf, -np.inf, step][min(step, 2)], w=np.append(VALUES * (step + 1), np.nan))
+    events = accumulated(tmp_path)
+    assert [(one.step, one.value) for one in events.Scalars("loss")] == list(
+        enumerate([np.inf, -np.inf, *range(2, 40)])
+    )
+    assert len(events.Histograms("w")) == 40
+    last, expected = events.Histograms("w")[-1].histogram_value, tensorboard_s_buckets(VALUES * 40)
+    assert (last.bucket, last.num, last.min) == (expected[:, 2].tolist(), 5000, expected[0, 0])
+    assert last.bucket_limit == pytest.approx(expected[:, 1])
+    assert last.sum == pytest.approx(VALUES.sum() * 40)
+
+
+def test_printed_images_are_stretched_to_fit_and_matrices_are_no_images(tmp_path):
+    made({"photo": PHOTO[0] * 2 - 1, "grey": np.ones((5, 8, 8, 1), np.uint8), "w": WEIGHTS}).save(tmp_path)
+    events = accumulated(tmp_path)
+    assert events.Tags()["images"] == ["photo/image/0", "grey/image/0", "grey/image/1", "grey/image/2"]
+    np.testing.assert_allclose(
+        pixels(events.Images("photo/image/0")[0].encoded_image_string), PHOTO[0] * 255, atol=1
+    )
+
+
+def test_a_name_is_never_given_to_two_dashboards(tmp_path):
+    made({"x": 1.0, "tfnb/log": 2.0, "_tfnb": 3.0}, {"x": [1.0, 2.0]}).save(tmp_path)
+    tags = accumulated(tmp_path).Tags()
+    assert (tags["scalars"], tags["histograms"]) == (
+        ["x", "tfnb/log/scalar", "_tfnb/scalar"],
+        ["x/histogram"],
+    )
+
+
+def test_the_logs_of_keras_s_callback_open_with_a_series_per_folder(tmp_path):
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8)])
+    model.compile("sgd", "mse")
+    x, y = VALUES[:64].reshape(16, 4), VALUES[:128].reshape(16, 8)
+    callback = keras.callbacks.TensorBoard(tmp_path, histogram_freq=1)
+    history = model.fit(x, y, epochs=3, validation_data=(x, y), callbacks=[callback], verbose=0).history
+    run = tfnb.load(tmp_path)
+    assert [record.value for record in run["epoch_loss@train"]] == history["loss"]
+    assert [record.value for record in run["epoch_loss@validation"]] == history["val_loss"]
+    (kernel,) = (series for name, series in run.items() if "kernel" in name)
+    np.testing.assert_allclose(kernel[-1].histogram(), tensorboard_s_buckets(model.weights[0].numpy()))
+    assert [notice.code for notice in run.notices] == ["thinned"]
+    assert "epoch_loss" in tfnb.load(tmp_path / "train")
+    assert "epoch_loss@train" in str(run)
+
+
+def test_each_kind_of_tensorflow_2_summary_is_read_or_owned_up_to(tmp_path):
+    writer = tf.summary.create_file_writer(str(tmp_path))
+    with writer.as_default(step=7):
+        tf.summary.histogram("w", VALUES)
+        tf.summary.histogram("constant", [2.0, 2.0])
+        tf.summary.histogram("empty", [])
+        tf.summary.image("photo", PHOTO)
+        tf.summary.text("note", "hello")
+        tf.summary.write("raw", tf.range(3))
+        tf.summary.audio("sound", tf.zeros((1, 10, 1)), 8000)
+    writer.close()
+    run = tfnb.load(tmp_path)
+    record = run["w"][0]
+    assert (record.step, record.stats.size, record.stats.max) == (7, 5000, VALUES.max())
+    assert (record.stats.mean, record.stats.std) == pytest.approx((VALUES.mean(), VALUES.std()), rel=0.01)
+    assert (run["constant"][0].stats.mean, run["empty"][0].stats.size) == (2, 0)
+    np.testing.assert_array_equal(run["photo"][0].value, tf.image.convert_image_dtype(PHOTO, tf.uint8))
+    assert (run.text, run["raw"][0].value.tolist()) == ("note, step 7: hello\n", [0, 1, 2])
+    assert "'audio' are left out" in run.notices[-1].message
+    assert tfnb.compare(run, made({"w": VALUES})).first.name == "constant"
+    run.save(tmp_path / "again")
+    assert tfnb.compare(run, tmp_path / "again").equal
+
+
+def test_tensorflow_1_summaries_are_read(tmp_path):
+    summaries = [
+        tf.raw_ops.ScalarSummary(tags="loss", values=0.5),
+        tf.raw_ops.HistogramSummary(tag="w", values=VALUES),
+        tf.raw_ops.ImageSummary(tag="photo", tensor=np.full((1, 2, 3, 1), 9, np.uint8)),
+    ]
+    with tf.io.TFRecordWriter(str(tmp_path / "events.out.tfevents.1.old")) as writer:
+        for data in summaries:
+            summary = tf.compat.v1.Summary.FromString(data.numpy())
+            writer.write(tf.compat.v1.Event(wall_time=5.0, step=3, summary=summary).SerializeToString())
+    run = tfnb.load(tmp_path)
+    stats = run["w"][0].stats
+    assert (run["loss"][0].value, run["loss"][0].step) == (0.5, 3)
+    assert (stats.min, stats.mean, stats.std) == pytest.approx((VALUES.min(), VALUES.mean(), VALUES.std()))
+    np.testing.assert_allclose(run["w"][0].histogram(5)[:, 2], np.histogram(VALUES, 5)[0], atol=30)
+    assert run["photo/image/0"][0].value.tolist() == np.full((1, 2, 3, 1), 9).tolist()
+    assert recording_of(run).poll is None
+
+
+def test_an_ordinary_log_is_followed_into_new_files_and_folders(tmp_path):
+    def write(folder, step):
+        writer = tf.summary.create_file_writer(str(tmp_path / folder))
+        with writer.as_default():
+            tf.summary.scalar("loss", step / 2, step)
+        writer.close()
+
+    write("train", 0)
+    run = tfnb.load(tmp_path)
+    write("train", 1)
+    write("validation", 1)
+    recording_of(run).poll()
+    assert {name: [record.value for record in series] for name, series in run.items()} == {
+        "loss@train": [0, 0.5],
+        "loss@validation": [0.5],
+    }

@@ -1,0 +1,1 @@
+"""Finds where two recordings part: `pairing` matches series, `runs` their prints, `prints` two tensors."""

@@ -1,0 +1,83 @@
+"""Two runs in one chart: the histograms of a print, or the curves of a scalar.
+
+Run a is filled or solid and run b is a dashed outline, so that neither hides the other and colour is not the
+only signal.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tfnb import summary
+from tfnb.record.difference import Difference
+from tfnb.record.series import Record
+from tfnb.view.charts import canvas, theme
+from tfnb.view.charts.area import BOTTOM, RIGHT, TOP, Area, label_room
+from tfnb.view.charts.counting import finite_count, has_distribution
+from tfnb.view.charts.scale import Floats, Scale
+from tfnb.view.charts.wording import nonfinite
+
+WIDTH, HEIGHT = 400, 180
+_BINS = 30
+_DASHED = (0, (3, 1.5))
+
+
+def overlay_png(difference: Difference, ours: list[Record], theirs: list[Record]) -> bytes | None:
+    """None unless both runs have numbers for the print."""
+    a, b = difference.a, difference.b
+    if a is None or b is None or not all(has_distribution(one) and one.dtype != "string" for one in (a, b)):
+        return None
+    with canvas.LOCK:
+        scalars = a.stats.size == b.stats.size == 1
+        area = _curves(ours, theirs, difference.index) if scalars else _histograms(a, b)
+        if area is None:
+            return None
+        for record, label, x, colour in ((a, "a", 0.0, theme.BLUE), (b, "b", 0.5, theme.ORANGE)):
+            left, y = area.left + x * area.width, area.top - 12
+            area.segments((left, y), (left + 16, y), colour, width=2, linestyle=_DASHED if x else "solid")
+            area.write(left + 21, y, ": ".join(filter(None, (label, nonfinite(record.stats)))))
+        return canvas.png(area.figure, 2.0)
+
+
+def _histograms(a: Record, b: Record) -> Area | None:
+    if not (finite := [record.stats for record in (a, b) if finite_count(record)]):
+        return None
+    values = Scale.spanning(min(stats.min for stats in finite), max(stats.max for stats in finite))
+    edges = values.edges(_BINS)
+    ours, theirs = _counts(a, edges), _counts(b, edges)
+    area = _area(values.padded(0.02), Scale(0, max(ours.max(), theirs.max(), 1) * 1.05), (False, True))
+    xs = area.across(edges.repeat(2))
+    area.fill(xs, area.down(np.pad(ours.repeat(2), 1)), theme.BLUE, alpha=0.55)
+    area.stroke(xs, area.down(np.pad(theirs.repeat(2), 1)), theme.ORANGE, 1.6, linestyle=_DASHED)
+    return area
+
+
+def _counts(record: Record, edges: Floats) -> Floats:
+    if (value := record.value) is not None:
+        return summary.count_between(value, edges)
+    return np.zeros(_BINS) if record.sketch is None else record.sketch.count_between(edges)
+
+
+def _curves(ours: list[Record], theirs: list[Record], index: int) -> Area | None:
+    a, b = (np.array([(record.index, record.stats.mean) for record in side]).T for side in (ours, theirs))
+    indices, means = np.concatenate([a, b], axis=1)
+    if np.isnan(means).all():
+        return None
+    heights = Scale.spanning(np.nanmin(means), np.nanmax(means)).padded()
+    area = _area(Scale.spanning(indices.min(), indices.max()).padded(0.02), heights, (True, False))
+    area.segments((area.across(index), area.top), (area.across(index), area.bottom), theme.RED, alpha=0.7)
+    for (xs, ys), colour, style in ((a, theme.BLUE, "solid"), (b, theme.ORANGE, _DASHED)):
+        area.stroke(area.across(xs), area.down(ys), colour, 1.6, linestyle=style)
+        area.dots(area.across(xs[xs == index]), area.down(ys[xs == index]), colour, 5)
+    return area
+
+
+def _area(x: Scale, y: Scale, whole: tuple[bool, bool]) -> Area:
+    ticks = y.ticks(4, whole[1])
+    left = label_room([label for _, label in ticks])
+    area = Area(
+        canvas.new_figure(WIDTH, HEIGHT), left, TOP, WIDTH - left - RIGHT, HEIGHT - TOP - BOTTOM, x, y
+    )
+    area.y_axis(ticks)
+    area.x_axis(x.ticks(6, whole[0]))
+    return area
