@@ -17,7 +17,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfnb.ops import library
-from tfnb.ops.printing import NODE_NAME, Printed, emit, listened_to
+from tfnb.ops.printing import NODE_NAME, Frame, Printed, emit, listened_to
 from tfnb.ops.tracing import unconverted
 from tfnb.summary.text import DTYPES, hash_values
 
@@ -114,7 +114,8 @@ def _print_by_callback(tensor: Any, msg: str, filename: str, hash: bool) -> Any:
         _emit(Printed(np.asarray(value), msg, filename, hash, stack, device))
 
     node = tf.numpy_function(callback, [tensor], [], stateful=True, name=NODE_NAME)
-    stack, device = node.traceback, node.device
+    # Copied: in TensorFlow 2.16, a traceback that outlives its graph makes unrelated ops fail to build.
+    stack, device = [Frame(one.filename, one.lineno) for one in node.traceback], node.device
     # The tensor goes round the callback, not through it, and so keeps its buffer, shape and gradient.
     with tf.control_dependencies([node]):
         return tf.identity(tensor)

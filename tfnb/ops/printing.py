@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -26,6 +26,11 @@ if sys.platform != "win32":
 NODE_NAME = "PrintIdentityInPython"
 
 
+class Frame(NamedTuple):
+    filename: str
+    lineno: int
+
+
 @dataclass(frozen=True, eq=False)
 class Printed:
     """One firing of PrintIdentity. Nothing writes to `value` afterwards."""
@@ -34,7 +39,7 @@ class Printed:
     msg: str
     filename: str
     hashed: bool
-    stack: Sequence[Any] | None = None  # Where a graph's node was made. None if eager: see the live frames.
+    stack: Sequence[Frame] | None = None  # Where a graph's node was made, outermost first; None if eager.
     device: str = ""
 
     @cached_property
