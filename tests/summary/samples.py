@@ -1,7 +1,9 @@
 """Arrays that are hard to summarise, and independent answers for them."""
 
+import copy
+import hashlib
 import math
-from fractions import Fraction
+from functools import wraps
 
 import ml_dtypes
 import numpy as np
@@ -16,7 +18,7 @@ FLOATS = [np.dtype(kind) for kind in (np.float16, ml_dtypes.bfloat16, np.float32
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = [*FLOATS, *INTEGERS, np.dtype(bool)]
 
-# Either side of a vector, a round of vectors, a conversion buffer, the small-array route and a thread's piece.
+# Either side of a vector, a round of vectors, a buffer, the route for small arrays and a thread's piece.
 LENGTHS = [1, 2, 3, 15, 16, 17, 31, 33, 127, 255, 257, 511, 513, 1025, 2047, 2049, 4096, 4097, 65535, 65553]
 
 LARGEST = float(np.finfo(np.float64).max)
@@ -84,6 +86,21 @@ def finite(array):
     return values[np.isfinite(values)]
 
 
+def remembered(oracle):
+    """Oracles are far slower than the kernels, and each path asks them the same questions."""
+    answers = {}
+
+    @wraps(oracle)
+    def ask(array, *arguments):
+        key = array.dtype, hashlib.sha1(array.tobytes()).digest(), arguments
+        if key not in answers:
+            answers[key] = oracle(array, *arguments)
+        return copy.copy(answers[key])
+
+    return ask
+
+
+@remembered
 def tensorboard(array, buckets=30):
     """TensorBoard's histogram of the finite values."""
     return make_ndarray(histogram_pb("tag", finite(array), buckets).value[0].tensor)
@@ -95,14 +112,18 @@ def within_tensorboards_reach(array, buckets=30):
     return spread == 0 or 0 < spread / buckets < math.inf
 
 
+@remembered
 def exact_mean_and_std(array):
-    """In rational arithmetic, rounded at the end."""
+    """In integer arithmetic, rounded at the end."""
     values, counts = np.unique(array if array.dtype.kind in "iu" else finite(array), return_counts=True)
-    pairs = list(zip(map(Fraction, values.tolist()), counts.tolist(), strict=True))
-    total = int(counts.sum())
-    mean = sum(value * count for value, count in pairs) / total
-    variance = sum((value - mean) ** 2 * count for value, count in pairs) / total
-    return float(mean), float(Fraction(math.isqrt(int(variance * 4**1200)), 2**1200))
+    ratios = [value.as_integer_ratio() for value in values.tolist()]
+    unit = max(denominator for _, denominator in ratios)  # A power of two, like all of them.
+    pairs = [
+        (top * (unit // bottom), count) for (top, bottom), count in zip(ratios, counts.tolist(), strict=True)
+    ]
+    total, plain = int(counts.sum()), sum(value * count for value, count in pairs)
+    spread = total * sum(value**2 * count for value, count in pairs) - plain**2
+    return plain / (total * unit), math.isqrt(spread << 200) / (total * unit << 100)
 
 
 def sketched(array):

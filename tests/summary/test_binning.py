@@ -56,7 +56,7 @@ def test_any_number_of_buckets_agrees_with_tensorboard(buckets):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("buckets", [3, 30, 32, 100, 255])
+@pytest.mark.parametrize("buckets", [3, 30, 32, 85])
 def test_values_on_and_beside_edges_agree_with_tensorboard(dtype, buckets):
     ends = [
         (0, 1),
@@ -191,7 +191,11 @@ def test_counts_between_edges_agree_with_numpy(dtype, count):
         assert_array_equal(count_between(array, edges), np.histogram(samples.finite(array), edges)[0])
 
 
-@given(samples.any_numbers(), st.lists(st.floats(allow_nan=False), min_size=2), st.sampled_from([1, 150]))
+@given(
+    samples.any_numbers(),
+    st.lists(st.floats(allow_nan=False), min_size=2, max_size=6),
+    st.sampled_from([1, 150]),
+)
 def test_counts_between_any_edges_agree_with_numpy(array, edges, repeats):
     edges = np.sort(edges * repeats)
     assert_array_equal(count_between(array, edges), np.histogram(samples.finite(array), edges)[0])

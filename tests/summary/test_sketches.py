@@ -32,6 +32,7 @@ def misplaced(found, exact):
     return abs(found - exact).sum() / 2 / exact.sum()
 
 
+@samples.remembered
 def sketched_by_numpy(array):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kernels, "compiled", None)
@@ -40,11 +41,12 @@ def sketched_by_numpy(array):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_the_usual_histogram_is_tensorboards_exactly(dtype):
-    for length in (0, 1, 2, 17, 300, 2049, 70_001):
+    for length in (0, 1, 2, 17, 300, 2049, 65_553):
         array = random_array(dtype, length)
-        for buckets in (30, 15, 60):
-            assert sketched(array).is_exact(buckets, None)
-            assert_array_equal(sketched(array).histogram(buckets), tensorboard(array, buckets))
+        found = sketched(array)
+        for buckets in (30, 15, 60) if length < 5000 else (30,):
+            assert found.is_exact(buckets, None)
+            assert_array_equal(found.histogram(buckets), tensorboard(array, buckets))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -58,11 +58,18 @@ def test_each_16_bit_pattern_is_read_as_numpy_reads_it(dtype):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layout_in_memory_does_not_matter(layout):
-    for shape in [(3, 5, 7), (11, 97, 83)]:
+    for shape in [(3, 5, 7), (11, 23, 29)]:
         for dtype in FLOATS:
             assert_agrees_with_numpy(LAYOUTS[layout](with_nonfinite(random_array(dtype, shape))))
         for dtype in map(np.dtype, ["int8", "uint16", "int32", "int64"]):
             assert_agrees_with_numpy(LAYOUTS[layout](random_array(dtype, shape)))
+
+
+@pytest.mark.parametrize("shape", [(11, 97, 83), (40_000, 2, 2), (2, 3, 20_000)])
+def test_strided_arrays_are_read_across_pieces(shape):
+    array = random_array(np.dtype(np.float32), shape).T
+    array[-1, 1, -2] = np.nan
+    assert_agrees_with_numpy(array)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -120,7 +127,7 @@ def test_mean_and_std_survive_extreme_ranges(values):
 
 
 @given(samples.any_numbers())
-def test_any_numbers_agree_with_rational_arithmetic(array):
+def test_any_numbers_agree_with_exact_arithmetic(array):
     good, found = samples.finite(array), stats(array)
     assert found.size - found.nan - found.posinf - found.neginf == good.size
     if good.size:

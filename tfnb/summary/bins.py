@@ -36,7 +36,7 @@ def _linear_grid(low: float, high: float) -> Grid:
 
 
 def sample_of(array: Array) -> Array:
-    return array.flat[(_PLACES * array.size).astype(np.intp)]
+    return np.asarray(array.flat[(_PLACES * array.size).astype(np.intp)])
 
 
 def _log_grid(array: Array, grid: Grid) -> LogGrid:

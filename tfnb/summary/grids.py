@@ -83,7 +83,8 @@ class LogGrid:
         steps = np.abs(bins - self.side - above) + 1  # Of the bin whose inner edge this is.
         distances = ((steps + self.base) << _SHIFT).view(np.float64)
         distances[steps == 1], distances[steps > self.side] = 0, math.inf
-        return self.center + np.where(above, distances, -distances)
+        edges: Floats = self.center + np.where(above, distances, -distances)
+        return edges
 
 
 def level(distance: float) -> int:

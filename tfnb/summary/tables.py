@@ -45,7 +45,7 @@ def packed(counts: Counts) -> bytes:
     narrow = counts.astype(_COUNT_TYPES[width])
     if np.count_nonzero(narrow) * (_BIN.itemsize + width) >= narrow.nbytes or narrow.size > 2**16:
         return _HEADER.pack(False, width, narrow.size) + narrow.tobytes()
-    (bins,) = (narrow != 0).nonzero()
+    bins = np.flatnonzero(narrow != 0)
     return _HEADER.pack(True, width, bins.size) + bins.astype(_BIN).tobytes() + narrow[bins].tobytes()
 
 

@@ -57,14 +57,17 @@ class Tally:
         return (self.low, self.low + int(self.table.bins[-1])) if self.total else (math.nan, math.nan)
 
     def count_bins(self, grid: Grid) -> Counts:
-        starts = grid.index(self.low + self.table.bins).searchsorted(np.arange(grid.size + 1))
+        starts = grid.index(self._values(self.table.bins)).searchsorted(np.arange(grid.size + 1))
         return np.diff(self.table.running[starts])
 
     def count_below(self, limits: Floats) -> Counts:
-        return self.table.running[(self.low + self.table.bins).searchsorted(limits)]
+        return self.table.running[self._values(self.table.bins).searchsorted(limits)]
 
     def at_ranks(self, ranks: Counts) -> Floats:
-        return self.low + self.table.holding(ranks).astype(np.float64)
+        return self._values(self.table.holding(ranks))
 
     def is_exact(self, low: float, high: float, buckets: int) -> bool:
         return True
+
+    def _values(self, bins: Counts) -> Floats:
+        return self.low + bins.astype(np.float64)
