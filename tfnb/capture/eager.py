@@ -29,9 +29,11 @@ from tfnb.capture.private import prints
 from tfnb.capture.private.stacks import Position
 from tfnb.ops.printing import Printed, listening
 from tfnb.record.recorder import Recorder
+from tfnb.record.source import Source
 
 _Function = Callable[..., Any]
-_MOST_SITES = 4096
+_Site = tuple[Source | None, Sequence[Argument] | None]
+_HERE = os.path.join(os.path.dirname(__file__), "")
 
 
 @contextmanager
@@ -41,6 +43,7 @@ def tap_eager(sink: Sink) -> Iterator[None]:
     with ExitStack() as hooks:
         hooks.enter_context(wrapped(prints.PRINT_OPS, "print_v2", taps.print_op))
         hooks.enter_context(wrapped(prints.PRINT_OPS, "_print", taps.legacy_op))
+        hooks.enter_context(wrapped(prints.TRACEBACKS, "_EXCLUDED_PATHS", lambda paths: (*paths, _HERE)))
         hooks.enter_context(listening(taps.identity))
         hooks.enter_context(tap_foreign_op(taps.identity))
         if (body := prints.print_body()) is not None:
@@ -52,17 +55,19 @@ def tap_eager(sink: Sink) -> Iterator[None]:
 class _Taps:
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
-        self._sites: dict[tuple[Position, int, int], Sequence[Argument] | None] = {}
+        self._sites: dict[tuple[Position, int, int], _Site] = {}
         self._legacy: dict[tuple[object, ...], LegacyPrint] = {}
 
     def print_body(self, original: _Function) -> _Function:
         def print_v2(*inputs: Any, **options: Any) -> Any:
             recorder = self._sink.recorder
             if recorder is not None and not recorder.options.tee and tf.executing_eagerly():
-                with recorder.guard("formatting a print"):
-                    if (text := format_simply(inputs, options)) is not None:
-                        self._record(recorder, text, inputs, text, sys._getframe(1))
-                        return None
+                try:
+                    text = format_simply(inputs, options)
+                except Exception:  # Such as a variable that cannot be read, which TensorFlow is to report.
+                    text = None
+                if text is not None:
+                    return self._record(recorder, text, inputs, text, sys._getframe(1))
             return original(*inputs, **options)
 
         return print_v2
@@ -118,28 +123,29 @@ class _Taps:
     def _record(
         self, recorder: Recorder, text: str, inputs: Sequence[Any], fixed_text: str, frame: FrameType
     ) -> None:
-        frame = sources.outside_tensorflow(frame)
-        source = sources.nearest(frame)
-        leaves = []
-        with recorder.guard("reading a print's tensors", source):
+        source, leaves = None, []
+        try:
             _check_fixed_text(recorder, fixed_text, frame)
-            leaves = leaves_of(inputs, self._arguments(frame, inputs), prints.current_replica())
-        with recorder.guard("recording a print", source):
+            source, arguments = self._site(sources.outside_tensorflow(frame), len(inputs))
+            leaves = leaves_of(inputs, arguments, prints.current_replica())
+        except Exception as error:
+            recorder.fault("reading a print's tensors", error, source)
+        try:
             recorder.print(text, leaves, source)
+        except Exception as error:
+            recorder.fault("recording a print", error, source)
 
-    def _arguments(self, frame: FrameType, inputs: Sequence[Any]) -> Sequence[Argument] | None:
-        """The source of the arguments, if the user's code at `frame` called `tf.print` itself."""
-        site = (sources.position_of(frame), frame.f_lasti, len(inputs))
-        if site not in self._sites:
-            if len(self._sites) >= _MOST_SITES:
-                self._sites.clear()
-            calls = calls_at(sources.direct_caller([site[0]]))
+    def _site(self, frame: FrameType, count: int) -> _Site:
+        """The user's line, and the arguments as written there if it calls `tf.print` itself."""
+        position = sources.position_of(frame)
+        if not sources.is_users(position[0]):
+            return sources.nearest(frame), None
+        if (site := self._sites.get(key := (position, frame.f_lasti, count))) is None:
+            calls = calls_at(position)
             running = [call for call in calls if call.end == sources.end_of_call(frame)]
-            fitting = (
-                call.arguments for call in running or calls if len(call.arguments or ()) == len(inputs)
-            )
-            self._sites[site] = next(fitting, None)
-        return self._sites.get(site)
+            fitting = (call.arguments for call in running or calls if len(call.arguments or ()) == count)
+            site = self._sites[key] = sources.nearest(frame), next(fitting, None)
+        return site
 
     def _record_legacy(
         self, recorder: Recorder, arrays: list[Any], message: Any, first_n: Any, summarize: Any, _name: Any

@@ -50,7 +50,13 @@ def tap_functions(sink: Sink) -> Iterator[None]:
 
         return call_function
 
-    with wrapped(functions.Runtime, "call_function", tap):
+    def hide_twins(make_error: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return lambda status: functions.edit_message(make_error(status), original_names)
+
+    with (
+        wrapped(functions.ERRORS, "_status_to_exception", hide_twins),
+        wrapped(functions.Runtime, "call_function", tap),
+    ):
         yield
 
 
@@ -102,10 +108,13 @@ class _Chooser:
         variant = Variant.of(recorder.options, current_replica())
         substitute = function.substitute(variant, extra)
         substitute.twin.announce(recorder)
-        if function.seeded:
-            lasting = not (extra or variant.keep_going or variant.replica or substitute.twin.uncompiled)
-            self._follow_seeds(recorder, function, substitute.name, lasting, caller)
-        return substitute.name, inputs
+        if not function.seeded:
+            return substitute.name, inputs
+        if recorder.options.keep_going or not substitute.twin.minor:
+            name = substitute.name
+        lasting = not (extra or variant.replica or substitute.twin.uncompiled)
+        self._follow_seeds(recorder, function, name, lasting, caller)
+        return name, inputs
 
     def _follow_seeds(
         self, recorder: Recorder, function: Function, name: bytes, lasting: bool, caller: FrameType
@@ -133,4 +142,4 @@ def _disguise(error: Any) -> None:
     if "KeyboardInterrupt" in error.message and "/tfnb_" in error.message:  # It struck inside a tap.
         raise KeyboardInterrupt from None
     functions.edit_message(error, original_names)
-    error.__traceback__ = error.__traceback__.tb_next
+    sources.drop_own_frame(error)

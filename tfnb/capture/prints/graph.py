@@ -7,6 +7,7 @@ text itself under `--tee` and after the capture.
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -24,8 +25,22 @@ from tfnb.capture.private.prints import print_plainly
 from tfnb.capture.twins.edit import Edit
 from tfnb.capture.twins.graph import Node, Value
 from tfnb.ops import printing
+from tfnb.record.leaf import Leaf
 from tfnb.record.recorder import Recorder
 from tfnb.record.series import Shape
+
+_RESHAPES = {
+    "Identity",
+    "Reshape",
+    "Squeeze",
+    "ExpandDims",
+    "Cast",
+    "Transpose",
+    "StopGradient",
+    "EnsureShape",
+}
+_SLICES = re.compile("Slice|Split|Unpack|Call|If$|Case|While|Identity|TensorList|Iterator|Optional")
+_SMALL = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +60,7 @@ def _tap_print(node: Node) -> None:
     stream, end = (node.attr(name).decode(errors="replace") for name in ("output_stream", "end"))
     to_file = stream.startswith("file://")
     tapped = [operand for operand in operands if operand.values.dtype not in OPAQUE]
+    sliced = any(_may_be_slice(operand.values) for operand in tapped)
     gaps = [index for index, operand in enumerate(operands) if operand not in tapped]
     ragged = [(index, len(operand.splits)) for index, operand in enumerate(operands) if operand.splits]
 
@@ -59,7 +75,7 @@ def _tap_print(node: Node) -> None:
                 index: (len(inputs[extra]) - 1, *[None] * rank, *inputs[index].shape[1:])
                 for extra, (index, rank) in enumerate(ragged, -len(ragged))
             }
-            leaves = layout.leaves(inputs, place(), shapes)
+            leaves = _detach(layout.leaves(inputs, place(), shapes), sliced)
             recorder.print(line.item().decode(errors="replace") + end, leaves, source)
 
     outermost_splits = [operand.splits[0] for operand in operands if operand.splits]
@@ -114,7 +130,7 @@ def _tap_legacy_print(node: Node) -> None:
             if _shows(recorder):
                 os.write(2, text.encode())
             if recorder is not None:
-                recorder.print(text, op.leaves(arrays, place()), source)
+                recorder.print(text, _detach(op.leaves(arrays, place()), sliced=True), source)
 
     node.tap(tap, data)
     node.pass_through()
@@ -124,10 +140,10 @@ def _tap_print_identity(node: Node) -> None:
     msg, filename = node.attr("msg").decode(errors="surrogateescape"), os.fsdecode(node.attr("filename"))
     _check_fixed_text(node, msg)
     name, hashed, source = identity_name(msg, _calls(node)), node.attr("hash"), node.source
-    place = _place(node, msg)
+    place, sliced = _place(node, msg), _may_be_slice(node.inputs[0])
 
     def tap(recorder: Recorder | None, array: NDArray[Any]) -> None:
-        printed = printing.Printed(array, msg, filename, hashed)
+        printed = printing.Printed(array.copy() if sliced else array, msg, filename, hashed)
         if not filename and _shows(recorder):
             printing.write(printed)
         if recorder is not None:
@@ -136,6 +152,21 @@ def _tap_print_identity(node: Node) -> None:
     node.tap(tap, node.inputs)
     if not filename:
         node.pass_through()
+
+
+def _may_be_slice(value: Value) -> bool:
+    """Whether a tensor may be a view of a larger one."""
+    if (maker := value.producer) is None:
+        return True
+    return _may_be_slice(maker.inputs[0]) if maker.op in _RESHAPES else _SLICES.search(maker.op) is not None
+
+
+def _detach(leaves: list[Leaf], sliced: bool) -> list[Leaf]:
+    """A tap's arrays hold TensorFlow's buffers. Have them copied, if recorded, where that frees memory."""
+    for leaf in leaves:
+        if not callable(leaf.value) and (sliced or leaf.value.nbytes < _SMALL):
+            leaf.value = leaf.value.copy
+    return leaves
 
 
 def _shows(recorder: Recorder | None) -> bool:
@@ -158,7 +189,7 @@ def _nth_on_its_line(node: Node) -> int:
 
 
 def _place(node: Node, text: object) -> Callable[[], str]:
-    """The first replica's nodes bear no mark, and are known only once another's twin print has been seen."""
+    """The first replica's nodes bear no mark, and are known only once the same print of another has been seen."""
     replica, key, replicated = node.replica, (node.source, text), node.body.workshop.replicated
     if replica:
         replicated.add(key)

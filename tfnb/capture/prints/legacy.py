@@ -51,7 +51,7 @@ def _summary(array: NDArray[Any], most: int) -> str:
     limit = array.size if most < 0 else min(most, array.size)
     rest = "..." if limit < array.size else ""
     if limit == 0:
-        return rest
+        return "" if array.dtype == bool else rest
     elements = format_elements(array.flat[:limit])
     if array.dtype.kind == "c":  # TensorFlow has no layout for a type that it cannot show.
         return " ".join(elements) + rest

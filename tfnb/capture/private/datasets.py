@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops
+from tensorflow.python.data.ops import structured_function
 from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops
 
 DATASET_OPS = gen_dataset_ops
@@ -15,33 +17,40 @@ _IGNORE_EXTERNAL_STATE = 1  # The graph comes back to life in this process, wher
 _WRAPPERS = ("_VariantDataset", "_RemoteDataset", "_NestedVariant")
 
 
-def dataset_in(frame: FrameType, variant: Any) -> Any:
-    """The dataset behind `variant`, if the TensorFlow code at `frame` has it at hand."""
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    """What a dataset's Python objects tell of it."""
+
+    functions: frozenset[str] | None = None  # None if it takes in a dataset whose own are out of sight.
+    nbytes: int = 0  # Of the tensors that it holds.
+    replicated: bool = False  # A strategy has copied it, and so given it resources of its own.
+
+
+def pipeline_at(frame: FrameType, variant: Any) -> Pipeline:
+    """The pipeline behind `variant`, if the TensorFlow code at `frame` has its objects at hand."""
     for value in frame.f_locals.values():
         if isinstance(value, tf.data.Dataset) and getattr(value, "_variant_tensor_attr", None) is variant:
-            return value
-    return None
+            return _pipeline(value)
+    return Pipeline()
 
 
-def function_names(dataset: Any) -> set[str] | None:
-    """The functions of a pipeline, or None if it takes in a dataset whose own are out of sight."""
-    names, pending, seen = set(), [dataset], set()
-    while pending:
-        if id(stage := pending.pop()) in seen:
-            continue
-        seen.add(id(stage))
-        functions = [wrapper.function for wrapper in stage._functions()]
-        captured = (tensor for function in functions for tensor in function.captured_inputs)
-        specs = tf.nest.flatten(stage.element_spec)
-        if (
-            type(stage).__name__ in _WRAPPERS
-            or any(tensor.dtype == tf.variant for tensor in captured)
-            or any(isinstance(spec, dataset_ops.DatasetSpec) for spec in specs)
-        ):
-            return None
-        names.update(tf.compat.as_str(function.name) for function in functions)
-        pending += stage._inputs()
-    return names
+def pipeline_of_iterator(frame: FrameType) -> Pipeline:
+    """The pipeline of the iterator whose method runs in `frame`."""
+    dataset = getattr(frame.f_locals.get("self"), "_dataset", None)
+    return _pipeline(dataset) if isinstance(dataset, tf.data.Dataset) else Pipeline()
+
+
+def captured_resources() -> dict[str, list[Any]]:
+    """The handles that each function of a live dataset takes. No register lists these, so the heap is searched."""
+    wrappers = (
+        item for item in gc.get_objects() if type(item) is structured_function.StructuredFunctionWrapper
+    )
+    functions = filter(None, (getattr(wrapper, "_function", None) for wrapper in wrappers))
+    return {
+        tf.compat.as_str(function.name): [t for t in function.captured_inputs if t.dtype == tf.resource]
+        for function in functions
+        if hasattr(function, "captured_inputs")
+    }
 
 
 def to_graph(variant: Any) -> Any:
@@ -51,3 +60,21 @@ def to_graph(variant: Any) -> Any:
 
 def from_graph(graph: Any) -> Any:
     return gen_experimental_dataset_ops.dataset_from_graph(graph.SerializeToString())
+
+
+def _pipeline(dataset: Any) -> Pipeline:
+    stages, pending = {}, [dataset]
+    while pending:
+        if id(stage := pending.pop()) not in stages:
+            stages[id(stage)] = stage
+            pending += stage._inputs()
+    functions = [wrapper.function for stage in stages.values() for wrapper in stage._functions()]
+    tensors = [tensor for function in functions for tensor in function.captured_inputs]
+    tensors += [tensor for stage in stages.values() for tensor in getattr(stage, "_tensors", ())]
+    wraps = any(type(stage).__name__ in _WRAPPERS for stage in stages.values())
+    hidden = wraps or any(tensor.dtype == tf.variant for tensor in tensors)
+    return Pipeline(
+        None if hidden else frozenset(tf.compat.as_str(function.name) for function in functions),
+        sum((tensor.shape.num_elements() or 0) * tensor.dtype.size for tensor in tensors),
+        any(type(stage).__name__ == "_RemoteDataset" for stage in stages.values()),
+    )

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, core
 from tensorflow.python.eager.polymorphic_function import atomic_function
 
 # Every graph function that Python runs goes through `Runtime.call_function(name, inputs, num_outputs)`.
 Runtime = context.Context
 runtime = context.context
+# Every error of the runtime becomes an exception in `ERRORS._status_to_exception(status)`.
+ERRORS = core
 
 
 def calling_function(frame: FrameType) -> Any:
@@ -29,11 +31,11 @@ def seeding() -> object:
     return getattr(context.context(), "_rng", None)
 
 
-def edit_message(error: Any, edit: Callable[[str], str]) -> None:
+def edit_message(error: Any, edit: Callable[[str], str]) -> Any:
     """Change the text of an `OpError` in place."""
-    before = error.message
-    error._message = edit(before)
-    error.args = tuple(error._message if argument is before else argument for argument in error.args)
+    if isinstance(before := getattr(error, "message", None), str):
+        error._message = edit(before)
+    return error
 
 
 def divert(function: Any, call: Callable[..., Any]) -> None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 import threading
 from collections.abc import Iterator
-from types import CellType, FrameType, ModuleType
+from types import CellType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import tensorflow as tf
@@ -14,9 +13,11 @@ from numpy.typing import NDArray
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import gen_logging_ops, gen_string_ops, logging_ops
+from tensorflow.python.util import traceback_utils
 
 # `tf.print` and `v1.Print` look their ops up here at each call, under whatever name the user knows them.
 PRINT_OPS = gen_logging_ops
+TRACEBACKS = traceback_utils  # Its `_EXCLUDED_PATHS` are the folders that it leaves out of tracebacks.
 EagerTensor = ops.EagerTensor
 
 
@@ -47,10 +48,13 @@ def print_arguments(frame: FrameType) -> tuple[tuple[Any, ...], str] | None:
 
 def print_body() -> CellType | None:
     """The cell through which every alias of `tf.print` calls its body, if it is where it used to be."""
-    handler = inspect.unwrap(logging_ops.print_v2, stop=lambda f: "dispatch_target" in f.__code__.co_freevars)
-    cells = dict(zip(handler.__code__.co_freevars, handler.__closure__ or (), strict=True))
-    cell: CellType | None = cells.get("dispatch_target")
-    return cell
+    function = logging_ops.print_v2
+    while isinstance(function, FunctionType):
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        if "dispatch_target" in cells or "fn" not in cells:
+            return cells.get("dispatch_target")
+        function = cells["fn"].cell_contents  # The wrapper that filters tracebacks.
+    return None
 
 
 def format_tensor(tensor: Any, summarize: int) -> bytes:
@@ -70,7 +74,7 @@ def format_elements(row: NDArray[Any]) -> list[str]:
 
 def current_replica() -> str:
     """`replica0` and so on, in the Python code of one among several replicas."""
-    if not tf.distribute.has_strategy():
+    if not ops.get_default_graph()._distribution_strategy_stack:  # `has_strategy` takes much longer.
         return ""
     replica = tf.distribute.get_replica_context()
     if replica is None or replica.num_replicas_in_sync == 1:

@@ -24,6 +24,8 @@ class Edit:
     leaves_xla: Callable[[Node], bool] | None = None
     # Called instead of `apply` in code that stays compiled. It may give notices, and must change nothing.
     inspect_compiled: Callable[[Node], None] | None = None
+    # Whether a node's tap is worth less than a random sequence kept whole, or a copy of a large dataset.
+    minor: Callable[[Node], bool] | None = None
     # For an edit that looks for something other than an op: whether a `FunctionDef` holds it, and what to do
     # to each body that does or that calls one that does, unless it stays compiled.
     wants: Callable[[Any], bool] | None = None

@@ -209,10 +209,6 @@ class Body:
         self.formerly_xla: bool = caller is not None and caller.body.formerly_xla
 
     @property
-    def keep_going(self) -> bool:
-        return self.workshop.variant.keep_going
-
-    @property
     def arguments(self) -> list[Value]:
         return [Value(self, argument.name) for argument in self.proto.signature.input_arg]
 

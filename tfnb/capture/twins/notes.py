@@ -1,7 +1,7 @@
-"""What a route learns while a function is traced, kept beside the graph for the edit of its twin.
+"""What a route learns while a function is traced, kept for the edit of its twin.
 
 Some things, such as which tensor is whose gradient, are plain while Python runs and leave no sign in the
-graph. A note adds nothing to the graph, so the trace and whatever is exported from it stay as they would be.
+graph. A note adds no op, so the trace and whatever is exported from it stay as they would be.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import tensorflow as tf
@@ -19,50 +18,40 @@ from tfnb.capture.twins.graph import Body, Node, Value
 
 T = TypeVar("T")
 
-
-@dataclass(frozen=True, slots=True)
-class Output:
-    """Names a tensor of a graph without keeping the graph alive."""
-
-    node: str
-    index: int
-
-    @classmethod
-    def of(cls, tensor: Any) -> Output:
-        return cls(tensor.op.name, tensor.value_index)
+# Notes hold their graph's tensors, so in a table of ours they would keep the graph alive for ever.
+_SHELF = "_tfnb_notes"
 
 
 class Notes(Generic[T]):
-    """Notes by function, for as long as its graph lives. They must not refer to the graph."""
+    """One route's notes by function, for as long as the function's graph lives."""
 
     def __init__(self) -> None:
-        self._by_graph: weakref.WeakKeyDictionary[Any, list[T]] = weakref.WeakKeyDictionary()
         self._graphs: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
     def taking(self) -> AbstractContextManager[None]:
         """Notes reach only the functions that are defined within this block."""
-        return calls.on_definition(self._defined)
+        return calls.on_definition(self._graphs.__setitem__)
 
     def add(self, note: T) -> None:
         """Attach a note to the graph that is being traced."""
-        self._by_graph.setdefault(tf.compat.v1.get_default_graph(), []).append(note)
+        graph = tf.compat.v1.get_default_graph()
+        setattr(graph, _SHELF, shelf := getattr(graph, _SHELF, {}))
+        shelf.setdefault(self, []).append(note)
 
     def on(self, function: str) -> list[T]:
-        graph = self._graphs.get(function)
-        return [] if graph is None else self._by_graph[graph]
+        notes: list[T] = getattr(self._graphs.get(function), _SHELF, {}).get(self, [])
+        return notes
 
-    def find(self, body: Body, output: Output) -> Value | None:
-        """The tensor that a note on `body` means."""
-        if (node := body.nodes.get(output.node)) is not None:
-            return list(outputs(node))[output.index]
-        for tensor, argument in zip(self._graphs[body.name].inputs, body.arguments, strict=False):
-            if tensor.op.name == output.node:
-                return argument
-        return None
-
-    def _defined(self, name: str, graph: Any) -> None:
-        if graph in self._by_graph:
-            self._graphs[name] = graph
+    def find(self, body: Body, tensor: Any) -> Value | None:
+        """A tensor that a note on `body` holds, in that body or in the caller that it belongs to."""
+        while (graph := self._graphs.get(body.name)) is not tensor.graph:
+            if body.caller is None:
+                return None
+            body = body.caller.body
+        if (node := body.nodes.get(tensor.op.name)) is not None:
+            return list(outputs(node))[int(tensor.value_index)]
+        pairs = zip(graph.inputs, body.arguments, strict=False)
+        return next((argument for placeholder, argument in pairs if placeholder is tensor), None)
 
 
 def outputs(node: Node) -> Iterator[Value]:

@@ -22,26 +22,4 @@ def tap_after(node: Node, callback: Callback, values: Sequence[Value], updates: 
             tap.wait_for(update)
         else:
             update.wait_for(gate)
-    must_run(gate)
-
-
-def must_run(node: Node) -> None:
-    """Keep a node from being pruned, along with every call that leads to it."""
-    current: Node | None = node
-    while current is not None:
-        function = current.body.proto
-        if current.name not in function.control_ret.values():
-            result = f"tfnb_effect_{len(function.control_ret)}"
-            function.control_ret[result] = current.name
-            function.signature.control_output.append(result)
-        function.signature.is_stateful = current.body.changed = True
-        current.proto.op = _STATEFUL.get(current.op, current.op)
-        current = current.body.caller
-
-
-_STATEFUL = {
-    "PartitionedCall": "StatefulPartitionedCall",
-    "StatelessIf": "If",
-    "StatelessCase": "Case",
-    "StatelessWhile": "While",
-}
+    gate.always_run()

@@ -44,6 +44,7 @@ class Twin:
     callbacks: list[object] = field(default_factory=list)  # Taps work for as long as these are held.
     notices: list[Notice] = field(default_factory=list)
     uncompiled: bool = False
+    minor: bool = True  # So are all its taps; see `Edit.minor`.
 
     def announce(self, recorder: Recorder) -> None:
         for notice in self.notices:
@@ -64,10 +65,11 @@ class Rewriter:
         self._edits = [*_load_edits(self._workshop.notices), *extra]
         self._outlines: dict[str, Outline] = {}
         self._uncompiled = False
+        self._minor = True
 
     def finish(self) -> Twin:
         made = self._workshop
-        return Twin(made.functions, made.callbacks, made.notices, self._uncompiled)
+        return Twin(made.functions, made.callbacks, made.notices, self._uncompiled, self._minor)
 
     def outline(self, name: str) -> Outline:
         if name not in self._outlines:
@@ -102,13 +104,8 @@ class Rewriter:
                 return name
             body.proto.attr.pop(graphs.MUST_COMPILE, None)
             body.changed = body.formerly_xla = self._uncompiled = True
-        for node in list(body.nodes.values()):
-            for edit in self._edits:
-                if node.op in edit.ops:
-                    edit.apply(node)
-        for edit in self._edits:
-            if edit.apply_body is not None and edit in outline.edits:
-                edit.apply_body(body)
+            self._minor = False
+        self._edit(body, outline)
         for node in list(body.nodes.values()):
             if rename_callees(node.proto, partial(self.function, caller=node)):
                 body.changed = True
@@ -118,6 +115,19 @@ class Rewriter:
         for claim in ("api_implements", "api_preferred_device", "_implements"):
             body.proto.attr.pop(claim, None)
         return self._workshop.define(body.proto)
+
+    def _edit(self, body: Body, outline: Outline) -> None:
+        callbacks = self._workshop.callbacks
+        for node in list(body.nodes.values()):
+            for edit in (edit for edit in self._edits if node.op in edit.ops):
+                minor, before = edit.minor is not None and edit.minor(node), len(callbacks)
+                edit.apply(node)
+                self._minor &= minor or len(callbacks) == before
+        before = len(callbacks)
+        for edit in self._edits:
+            if edit.apply_body is not None and edit in outline.edits:
+                edit.apply_body(body)
+        self._minor &= len(callbacks) == before
 
     def _must_leave_xla(self, body: Body) -> bool:
         for edit, node in self._survey(body):

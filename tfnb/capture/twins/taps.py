@@ -27,13 +27,12 @@ _serials = itertools.count()
 class Variant(NamedTuple):
     """All that makes one function's twins differ."""
 
-    keep_going: bool = False
     no_xla: bool = False
     replica: str = ""  # Set if the function is called from the Python code of one replica.
 
     @classmethod
     def of(cls, options: Options, replica: str = "") -> Variant:
-        return cls(options.keep_going, options.no_xla, replica)
+        return cls(options.no_xla, replica)
 
 
 class Tap:

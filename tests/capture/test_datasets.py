@@ -1,0 +1,207 @@
+"""Prints in `tf.data` pipelines."""
+
+import gc
+from contextlib import nullcontext
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfnb
+from tests.capture.support import codes, notice, values
+from tests.cases import run_case
+from tfnb.capture.private import datasets as private
+from tfnb.capture.twins import copies
+
+Dataset = tf.data.Dataset
+
+
+def load(index):
+    tf.print("load", index)
+    return index
+
+
+def elements(dataset):
+    return [element.tolist() for element in dataset.as_numpy_iterator()]
+
+
+@tf.function
+def total_in_a_graph(dataset):
+    total = tf.constant(0, tf.int64)
+    for element in dataset:
+        total += element
+    return total
+
+
+PIPELINES = {
+    "map": lambda: Dataset.range(6).map(load),
+    "parallel map": lambda: Dataset.range(6).map(load, num_parallel_calls=3).prefetch(2),
+    "filter": lambda: Dataset.range(6).filter(lambda i: load(i) % 2 == 0),
+    "interleave": lambda: Dataset.range(2).interleave(lambda i: Dataset.range(3 * i, 3 * i + 3).map(load)),
+    "zip": lambda: Dataset.zip(Dataset.range(6), Dataset.range(6).map(load)).map(tf.add),
+    "scan": lambda: Dataset.range(6).scan(np.int64(0), lambda total, i: (total + load(i), total)),
+    "generator": lambda: Dataset.from_generator(lambda: range(6), tf.int64).map(load),
+    "nested": lambda: Dataset.from_tensor_slices([Dataset.range(6).map(load)]).flat_map(lambda inner: inner),
+    "captured": lambda: (lambda inner: Dataset.range(1).flat_map(lambda _: inner))(
+        Dataset.range(6).map(load)
+    ),
+    "chosen": lambda: Dataset.choose_from_datasets([Dataset.range(6).map(load)], Dataset.range(1).repeat(6)),
+}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_pipeline_built_earlier_prints_whole_tensors_and_yields_the_same(name):
+    dataset = PIPELINES[name]()
+    plain = elements(dataset)
+    with tfnb.capture() as run:
+        assert elements(dataset) == plain
+    assert (sorted(values(run["load"])), codes(run)) == (list(range(6)), [])
+    if name != "nested":  # There the function's stack traces went with its Python object.
+        assert run["load"].source.text == 'tf.print("load", index)'
+
+
+READERS = {
+    "reduce": lambda dataset: dataset.reduce(np.int64(0), lambda total, i: total + i),
+    "single element": lambda dataset: tf.reduce_sum(dataset.batch(9).get_single_element()),
+    "loop in a graph": total_in_a_graph,
+    "built in a graph": lambda _: tf.function(lambda: total_in_a_graph(Dataset.range(4).map(load)))(),
+    "printing reducer": lambda _: Dataset.range(4).reduce(np.int64(0), lambda total, i: total + load(i)),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_every_way_to_read_a_dataset_is_tapped(name):
+    dataset = Dataset.range(4).map(load)
+    with tfnb.capture() as run:
+        assert int(READERS[name](dataset)) == 6
+    assert (values(run["load"]), codes(run)) == ([0, 1, 2, 3], [])
+
+
+def test_a_variant_that_is_no_dataset_passes_into_a_function_untouched():
+    dataset, optional = Dataset.range(4).map(load), tf.experimental.Optional.from_value(np.int64(1))
+    with tfnb.capture() as run:
+        assert int(tf.function(lambda d, o: total_in_a_graph(d) + o.get_value())(dataset, optional)) == 7
+    assert (run["load"].count, codes(run)) == (4, [])
+
+
+def test_a_dataset_given_to_fit_prints_in_each_epoch():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    dataset = Dataset.range(4).map(load).map(lambda i: ([float(i)], 1.0)).batch(2)
+    with tfnb.capture() as run:
+        model.fit(dataset, epochs=2, shuffle=False, verbose=0)
+    assert (values(run["load"]), codes(run)) == ([0, 1, 2, 3] * 2, [])
+
+
+def test_shuffles_and_random_ops_go_on_through_captures_as_without():
+    def epochs(capture):
+        noisy = (
+            Dataset.range(20)
+            .shuffle(20, seed=3)
+            .map(lambda i: float(load(i)) + tf.random.uniform([], seed=5))
+        )
+        dataset, seen = Dataset.zip(noisy, Dataset.random(seed=2, rerandomize_each_iteration=True)), []
+        for captured in (False, True, True, False):
+            with tfnb.capture() if captured and capture else nullcontext():
+                seen += [list(dataset.as_numpy_iterator()), list(dataset.as_numpy_iterator())]
+        return seen
+
+    plain = epochs(capture=False)
+    assert plain[0] != plain[1]
+    assert epochs(capture=True) == plain
+
+
+def test_a_cache_filled_under_capture_stays_filled(screen):
+    dataset = Dataset.range(3).map(load).cache()
+    with tfnb.capture() as run:
+        assert elements(dataset) == elements(dataset) == [0, 1, 2]
+    assert (elements(dataset), run["load"].count, screen()) == ([0, 1, 2], 3, "")
+
+
+@pytest.mark.parametrize("read", [lambda dataset: sum(elements(dataset)), total_in_a_graph])
+def test_variables_and_tables_are_shared_with_the_program_not_copied(read):
+    table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, default_value=0)
+    calls, offset = tf.Variable(0), tf.Variable(np.int64(0))
+
+    def look_up(index):
+        calls.assign_add(1)
+        return table.lookup(load(index)) + offset
+
+    dataset = Dataset.range(3).map(look_up).map(lambda x: x + offset)
+    for _ in range(2):
+        with tfnb.capture() as run:
+            table.insert(np.int64([1]), np.int64([0]))
+            offset.assign(0)
+            assert int(read(dataset)) == 0
+            table.insert(np.int64([1]), np.int64([7]))
+            offset.assign(100)
+            assert int(read(dataset)) == 607
+        assert (run["load"].count, codes(run)) == (6, [])
+    assert int(calls) == 12
+
+
+def test_a_keras_augmentation_layer_goes_on_in_its_sequence():
+    def epochs(context):
+        noise = keras.layers.GaussianNoise(1.0, seed=1)
+        dataset = Dataset.range(2).map(lambda i: noise(tf.cast([load(i)], tf.float32), training=True))
+        with context:
+            during = elements(dataset) + elements(dataset)
+        return during + elements(dataset)
+
+    assert epochs(tfnb.capture()) == epochs(nullcontext())
+
+
+def test_a_dataset_whose_variables_cannot_be_shared_runs_as_it_is(monkeypatch, screen):
+    monkeypatch.setattr(private, "captured_resources", dict)
+    calls = tf.Variable(0)
+    with tfnb.capture() as run:
+        assert elements(Dataset.range(2).map(load).map(lambda _: calls.assign_add(1))) == [1, 2]
+    assert (int(calls), codes(run), screen()) == (2, ["text-only"], "load 0\nload 1\n")
+
+
+def test_an_iterator_that_outlives_the_capture_prints_plainly(screen):
+    run, cell, error = run_case("data_parallel")
+    assert (error, codes(run)) == (None, [])
+    del cell["dataset"]
+    gc.collect()
+    assert [int(element) for element in cell["batches"]] == list(range(1, 50))
+    later = [int(line.split()[1]) for line in screen().splitlines() if line.startswith("load")]
+    assert 0 in values(run["load"])
+    assert sorted(values(run["load"]) + later) == list(range(50))
+
+
+def test_an_iterator_can_be_dropped_while_its_workers_print():
+    with tfnb.capture() as run:
+        for _ in range(10):
+            assert int(next(iter(Dataset.range(10**6).map(load, num_parallel_calls=4).prefetch(500)))) == 0
+    assert codes(run) == []
+
+
+def test_an_iterator_made_before_the_capture_gets_a_notice(screen):
+    loud, quiet = iter(Dataset.range(3).map(load)), iter(Dataset.range(3).map(tf.abs))
+    with tfnb.capture() as run:
+        list(quiet)
+        list(loud)
+    assert notice(run, "text-only").source.text == "list(loud)"
+    assert screen() == "load 0\nload 1\nload 2\n"
+
+
+def test_a_dataset_is_copied_once_and_only_if_it_prints(monkeypatch):
+    copied, to_graph = [], private.to_graph
+    monkeypatch.setattr(private, "to_graph", lambda variant: copied.append(variant) or to_graph(variant))
+    loud = Dataset.range(2).map(load)
+    rows = Dataset.from_tensor_slices(np.zeros((2, copies.MOST_BYTES_FOR_MINOR), "uint8"))
+    quiet = rows.map(lambda row: tf.image.random_crop(row[: 9 + int(row[0])], [1]))
+    with tfnb.capture():
+        elements(quiet)
+        assert copied == []
+        elements(loud), elements(loud)
+        assert len(copied) == 1
+
+
+def test_a_dataset_too_large_to_copy_runs_as_it_is_with_a_notice(monkeypatch, screen):
+    monkeypatch.setattr(copies, "MOST_BYTES", 10)
+    with tfnb.capture() as run:
+        assert elements(Dataset.from_tensor_slices([1, 2, 3]).map(load)) == [1, 2, 3]
+    assert (codes(run), screen()) == (["text-only"], "load 1\nload 2\nload 3\n")

@@ -1,0 +1,85 @@
+"""Seeded stateful random ops, against the same calls with no capture."""
+
+from contextlib import nullcontext
+
+import pytest
+import tensorflow as tf
+
+import tfnb
+from tests.capture.support import codes, notice
+
+
+@pytest.fixture(autouse=True)
+def _unseeded_afterwards():
+    yield
+    tf.random.set_seed(None)
+
+
+def printing():
+    x = tf.random.uniform([])
+    tf.print("x", x)
+    return x
+
+
+def draws(body, plan, capture):
+    """Follow a plan such as `"c -s"`: a word per cell, `c` for a capture or `-` for none, then its steps.
+
+    A cell calls the function twice, after calling `set_seed` if it has an `s`.
+    """
+    tf.random.set_seed(1)
+    function, numbers, notices = tf.function(body), [], []
+    for cell in plan.split():
+        with tfnb.capture() if capture and "c" in cell else nullcontext() as run:
+            if "s" in cell:
+                tf.random.set_seed(1)
+            numbers += [float(function()), float(function())]
+        notices += codes(run) if run is not None else []
+    return numbers, notices
+
+
+@pytest.mark.parametrize("plan", ["c", "c c", "c - c -", "- cs -", "c -s -", "c cs - c"])
+def test_the_sequence_goes_on_in_across_and_after_captures(plan):
+    assert draws(printing, plan, capture=True) == draws(printing, plan, capture=False)
+
+
+@pytest.mark.parametrize("plan", ["- c", "c -s c"])
+def test_a_sequence_that_began_out_of_sight_gets_a_notice(plan):
+    numbers, notices = draws(printing, plan, capture=True)
+    assert (numbers[-2:], notices) == (numbers[:2], ["rng-restarted"])
+    assert "function()" in notice(tfnb.last_run(), "rng-restarted").source.text
+
+
+def quiet():
+    return tf.random.uniform([])
+
+
+def checked_by_tensorflow():
+    length = tf.random.uniform([], 50, 99, tf.int32)
+    return tf.image.random_crop(tf.range(length), [1])[0]
+
+
+@pytest.mark.parametrize("body", [quiet, checked_by_tensorflow])
+def test_a_function_that_prints_nothing_is_never_restarted(body):
+    assert draws(body, "- c -", capture=True) == draws(body, "- c -", capture=False)
+
+
+def test_an_unseeded_op_needs_no_notice():
+    function = tf.function(printing)
+    function()
+    with tfnb.capture() as run:
+        function()
+    assert codes(run) == []
+
+
+def test_a_twin_that_stays_in_use_prints_plainly_and_is_not_exported(screen, tmp_path):
+    tf.random.set_seed(1)
+    module = tf.Module()
+    module.draw = tf.function(printing, input_signature=[])
+    with tfnb.capture() as run:
+        module.draw()
+    number = module.draw()
+    plain = screen()
+    tf.print("x", number)
+    assert (plain, run["x"].count) == (screen(), 1)
+    tf.saved_model.save(module, str(tmp_path))
+    assert b"PyFunc" not in (tmp_path / "saved_model.pb").read_bytes()

@@ -1,0 +1,169 @@
+"""Real programs, run with and without a capture, must agree bit for bit."""
+
+import traceback
+from contextlib import nullcontext
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfnb
+from tests.capture.support import codes, run_script, same_bits
+
+RANDOM = np.random.default_rng(0)
+IMAGES, LABELS = RANDOM.normal(size=(24, 8, 8, 1)).astype("float32"), RANDOM.integers(0, 3, 24)
+
+
+class Peek(keras.layers.Layer):
+    def call(self, x):
+        tf.print(self.name, x)
+        return x
+
+
+def peek(images, labels):
+    tf.print("labels", labels)
+    return images + tf.random.normal(tf.shape(images), stddev=0.1), labels
+
+
+def fitted(model, inputs):
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"])
+    dataset = tf.data.Dataset.from_tensor_slices((inputs, LABELS)).shuffle(24).batch(8).map(peek)
+    history = model.fit(dataset, epochs=2, shuffle=False, verbose=0).history
+    order = [labels for _, labels in dataset]
+    return [*history["loss"], *order, model.predict(inputs, verbose=0), *model.get_weights()]
+
+
+def convolutional_net():
+    layers = keras.layers
+    stack = [layers.Conv2D(4, 3, activation="relu"), Peek(name="features"), layers.BatchNormalization()]
+    stack += [layers.Dropout(0.3), layers.Flatten(), layers.Dense(3), Peek(name="logits")]
+    return fitted(keras.Sequential([keras.Input((8, 8, 1)), *stack]), IMAGES)
+
+
+def recurrent_net():
+    class Cell(keras.layers.GRUCell):
+        def call(self, inputs, states, training=False):
+            tf.print("state", states)
+            return super().call(inputs, states, training)
+
+    stack = [keras.Input((8, 8)), keras.layers.RNN(Cell(4, dropout=0.2)), keras.layers.Dense(3)]
+    return fitted(keras.Sequential(stack), IMAGES[..., 0])
+
+
+def adversarial_loop():
+    def network(outputs):
+        return keras.Sequential(
+            [keras.Input((4,)), keras.layers.Dense(8, "relu"), keras.layers.Dense(outputs)]
+        )
+
+    networks, optimizers = (network(4), network(1)), (keras.optimizers.Adam(), keras.optimizers.RMSprop())
+    generator, critic = networks
+
+    @tf.function
+    def step(real):
+        with tf.GradientTape(persistent=True) as tape:
+            fake = generator(tf.random.normal([8, 4]))
+            tf.debugging.assert_all_finite(fake, "fake")
+            losses = -tf.reduce_mean(critic(fake)), tf.reduce_mean(critic(fake) - critic(real))
+        gradients = [
+            tape.gradient(loss, net.trainable_weights) for loss, net in zip(losses, networks, strict=True)
+        ]
+        tf.print("losses", losses, "gradients", gradients)
+        for optimizer, net, found in zip(optimizers, networks, gradients, strict=True):
+            optimizer.apply(found, net.trainable_weights)
+        return losses, gradients
+
+    steps = [step(tf.random.uniform([8, 4])) for _ in range(4)]
+    return [*tf.nest.flatten(steps), *generator.get_weights(), step.experimental_get_tracing_count()]
+
+
+def v1_graph():
+    v1 = tf.compat.v1
+    with tf.Graph().as_default():
+        v1.set_random_seed(1)
+        x, weights = v1.placeholder(tf.float32, [None, 64]), v1.Variable(tf.random.normal([64, 3]))
+        logits = v1.Print(tf.nn.dropout(x, 0.2) @ weights, [weights], "weights")
+        loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(LABELS, logits))
+        with tf.control_dependencies([tf.print("loss", loss)]):
+            train = v1.train.AdamOptimizer().minimize(loss)
+        with v1.Session() as session:
+            session.run(v1.global_variables_initializer())
+            losses = [session.run([loss, train], {x: IMAGES.reshape(24, 64)})[0] for _ in range(3)]
+            return [*losses, session.run(weights)]
+
+
+@pytest.mark.parametrize("program", [convolutional_net, recurrent_net, adversarial_loop, v1_graph])
+def test_a_program_gives_the_same_bits_and_the_same_lines(program, screen):
+    def outcome(context):
+        keras.utils.set_random_seed(7)
+        with context as run:
+            return program(), run
+
+    try:
+        plain, _ = outcome(nullcontext())
+        lines = screen().splitlines()
+        captured, run = outcome(tfnb.capture())
+    finally:
+        tf.random.set_seed(None)
+    assert same_bits(captured, plain)
+    assert codes(run) == []
+    assert len(run) >= 2
+    assert set(run.text.splitlines()) <= set(lines)
+
+
+def shown(x):
+    tf.print("shown", x)
+    return x
+
+
+@tf.function
+def gathered(x, index):
+    tf.print("x", x)
+    return tf.cond(index > 0, lambda: tf.gather(x, shown(index)), lambda: x[0])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda _: gathered(tf.ones(2), tf.constant(5)),
+        lambda _: gathered.get_concrete_function(tf.ones(2), tf.constant(5))(tf.ones(2), tf.constant(5)),
+        list,
+    ],
+    ids=["function", "concrete function", "dataset"],
+)
+def test_an_error_has_the_same_type_text_and_traceback(call):
+    dataset = tf.data.Dataset.from_tensors(5).map(lambda index: gathered(tf.ones(2), index))
+
+    def failure():
+        with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+            call(dataset)
+        frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(caught.tb)]
+        return str(caught.value), repr(caught.value.args), frames
+
+    plain = failure()
+    with tfnb.capture() as run:
+        assert failure() == plain
+    assert run["shown"].count == 1
+
+
+def test_a_model_exported_under_capture_is_the_same_and_runs_without_tfnb(tmp_path):
+    module = tf.Module()
+    module.double = tf.function(lambda x: shown(x) * 2, input_signature=[tf.TensorSpec([])])
+    with tfnb.capture():
+        module.double(1.0)
+        tf.saved_model.save(module, str(tmp_path / "model"))
+    saved = (tmp_path / "model" / "saved_model.pb").read_bytes()
+    assert b"PyFunc" not in saved
+    assert b"tfnb" not in saved
+    found, process = run_script(
+        tmp_path,
+        """
+        import sys
+        sys.modules["tfnb"] = None
+        import tensorflow as tf
+        found["result"] = float(tf.saved_model.load("model").double(4.0))
+        """,
+    )
+    assert found == {"result": 8}
+    assert process.stderr.endswith("shown 4\n")
