@@ -79,7 +79,8 @@ def test_a_difference_gives_its_count_place_and_size():
     first = tfnb.compare(made({"x": X}), made({"x": nudged(nudged(X), (30, 1), 2)})).first
     assert (first.count, first.indices, first.largest) == (2, ((3, 4), (30, 1)), pytest.approx(2))
     assert re.fullmatch(
-        r"x, print 0: 2 of 2,000 elements differ, first at \[3, 4\]: \S+ in a, \S+ in b; most at \[30, 1\], by 2",
+        r"x, print 0: 2 of 2,000 elements differ, first at \[3, 4\]: \S+ in a, \S+ in b; "
+        r"most at \[30, 1\], by 2",
         str(first),
     )
 
@@ -241,7 +242,7 @@ def test_a_program_s_file_lines_up_with_its_captured_run(tmp_path):
 
     with tfnb.capture() as run:
         path = program("a")
-    assert {"weights", "step hash", "layer 1", "layer 2"} < set(run) & set(tfnb.load(path)) | {"tensor"}
+    assert set(run) & set(tfnb.load(path)) == {"weights", "step hash", "layer 1", "layer 2"}
     assert tfnb.compare(run, path).differences == tfnb.compare(path, run).differences == []
     assert places(tfnb.compare(run, program("b", 1.001))) == [("step hash", 2, "hash")]
 
@@ -275,8 +276,8 @@ def test_the_table_is_bounded_shows_each_series_and_keeps_users_text_as_text():
     comparison = diverging()
     html, text = comparison._repr_html_(), str(comparison)
     assert text.startswith("The runs first differ at <b>$w$, print 0 (191 differences in 4 series;")
-    assert html.count("<tr") == 21
-    assert all(name in html for name in ("&lt;b&gt;$w$", "loss", "last", "&lt;i&gt;3", "171 more"))
+    assert html.count("<tr") == 9
+    assert all(name in html for name in ("&lt;b&gt;$w$", "loss", "last", "&lt;i&gt;3", "183 more"))
     assert "<b>$" not in html
     assert "<i>" not in html
 

@@ -53,7 +53,8 @@ def server(tmp_path):
     def until(find):
         deadline = time.monotonic() + 180
         while not (found := find()):
-            assert time.monotonic() < deadline and process.poll() is None, (tmp_path / "said").read_text()  # noqa: PT018
+            assert process.poll() is None, (tmp_path / "said").read_text()
+            assert time.monotonic() < deadline
             time.sleep(0.2)
         return found
 
@@ -169,22 +170,25 @@ def test_each_kind_of_tensorflow_2_summary_is_read_or_owned_up_to(tmp_path):
 
 
 def test_tensorflow_1_summaries_are_read(tmp_path):
-    summaries = [
-        tf.raw_ops.ScalarSummary(tags="loss", values=0.5),
-        tf.raw_ops.HistogramSummary(tag="w", values=VALUES),
-        tf.raw_ops.ImageSummary(tag="photo", tensor=np.full((1, 2, 3, 1), 9, np.uint8)),
-    ]
-    with tf.io.TFRecordWriter(str(tmp_path / "events.out.tfevents.1.old")) as writer:
-        for data in summaries:
-            summary = tf.compat.v1.Summary.FromString(data.numpy())
-            writer.write(tf.compat.v1.Event(wall_time=5.0, step=3, summary=summary).SerializeToString())
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.compat.v1.summary.scalar("loss", 0.5)
+        tf.compat.v1.summary.histogram("w", VALUES)
+        tf.compat.v1.summary.image("photo", np.full((1, 2, 3, 1), 9, np.uint8))
+        with tf.compat.v1.summary.FileWriter(str(tmp_path), session.graph) as writer:
+            writer.add_summary(session.run(tf.compat.v1.summary.merge_all()), 3)
     run = tfnb.load(tmp_path)
     stats = run["w"][0].stats
     assert (run["loss"][0].value, run["loss"][0].step) == (0.5, 3)
     assert (stats.min, stats.mean, stats.std) == pytest.approx((VALUES.min(), VALUES.mean(), VALUES.std()))
     np.testing.assert_allclose(run["w"][0].histogram(5)[:, 2], np.histogram(VALUES, 5)[0], atol=30)
     assert run["photo/image/0"][0].value.tolist() == np.full((1, 2, 3, 1), 9).tolist()
-    assert recording_of(run).poll is None
+    assert len(run.notices) == 1
+
+
+def test_a_log_without_summaries_is_an_empty_run(tmp_path):
+    tf.summary.create_file_writer(str(tmp_path)).close()
+    run = tfnb.load(tmp_path)
+    assert (len(run), recording_of(run).outcome) == (0, "finished")
 
 
 def test_an_ordinary_log_is_followed_into_new_files_and_folders(tmp_path):

@@ -16,7 +16,6 @@ from hypothesis.extra.numpy import arrays
 import tfnb
 from tfnb.files import progress
 from tfnb.files.tensorout import lines, reader
-from tfnb.record.options import Options
 from tfnb.run import Run
 from tfnb.summary.text import format_values
 
@@ -62,7 +61,7 @@ def opened(tmp_path_factory):
 
     def opened(content, memory=None):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return Run(reader.read_tensorout(str(path), Options(memory=memory))) if memory else tfnb.load(path)
+        return Run(reader.read_tensorout(str(path), memory)) if memory else tfnb.load(path)
 
     return opened
 
@@ -266,7 +265,9 @@ def test_a_line_beyond_the_budget_gives_whole_statistics_without_being_held(open
 
 def test_a_file_beyond_the_budget_is_thinned_and_its_one_nan_is_kept(opened):
     text = "".join(line("x", [np.nan if n == 3333 else n, 0.5]) for n in range(5000))
-    series = opened(text, memory=200_000)["x"]
+    run = opened(text, memory=200_000)
+    series, (notice,) = run["x"], run.notices
+    assert notice.message.startswith("To stay within 0.2 MB, some prints were thinned")
     assert (series.count, series.first_nonfinite.index) == (5000, 3333)
     assert len(series) < 500
 
@@ -289,7 +290,7 @@ def test_a_missing_file_is_named_and_a_forgotten_suffix_pointed_out(tmp_path):
         tfnb.load(tmp_path)
     with pytest.raises(TypeError, match="Expected a path, not int"):
         tfnb.load(3)
-    assert len(tfnb.load(tmp_path / "out.tensorout")) == 0
+    assert "is empty" in tfnb.load(tmp_path / "out.tensorout").notices[0].message
 
 
 @pytest.mark.parametrize(

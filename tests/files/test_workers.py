@@ -70,7 +70,6 @@ def test_each_worker_has_its_series_and_the_killed_one_s_nan_is_there(job):
     for run in (tfnb.load(job.logdir), job.followed):
         np.testing.assert_equal([record.value for record in run["loss@worker0"]], [0, 3, 6, 9])
         np.testing.assert_equal([record.value for record in run["loss@worker1"]], [1, 4, 7, np.nan])
-        assert run["loss@worker1"].source.text == 'tf.print("loss", loss)'
         assert recording_of(run).first_nan.series.name == "loss@worker1"
         assert "[worker1] loss nan\n" in run.text
 

@@ -7,7 +7,6 @@ import os
 
 from tfnb.files import storage
 from tfnb.files.tensorout.reader import SUFFIX, read_tensorout
-from tfnb.record.options import Options
 from tfnb.record.recording import Recording
 
 _HEAD_BYTES = 4096
@@ -36,7 +35,7 @@ def read(location: storage.Location) -> Recording:
             head = file.read(_HEAD_BYTES)
         if _EVENT_MARK not in head[:64] and "tfevents" not in os.path.basename(path):
             _refuse_archives(path, head)
-            return read_tensorout(path, Options())
+            return read_tensorout(path)
     from tfnb.files.events.following import read_events  # It brings in TensorFlow.
 
     return read_events(path)

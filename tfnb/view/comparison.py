@@ -13,6 +13,7 @@ from tfnb.view.markup import GREEN, NO_MATH, RED, RULE, code, escape, muted, pic
 
 MAX_ROWS = 20
 MAX_CHARTS = 4
+_ROWS_OF_A_SERIES = 3  # Once there are too many to show all.
 _HEADINGS = ("series", "print", "kind", "difference")
 _SIDES = ("left", "right", "left", "left")
 _CELL = "padding:2px 12px 2px 6px;vertical-align:top;border:0;white-space:normal"
@@ -51,10 +52,13 @@ def _headline(divergence: Divergence) -> str:
 
 
 def _shown(differences: list[Difference]) -> list[Difference]:
+    if len(differences) <= MAX_ROWS:
+        return differences
     seen: Counter[str] = Counter()
     ranks = []
     for position, difference in enumerate(differences):
-        ranks.append((seen[difference.name], position))
+        if seen[difference.name] < _ROWS_OF_A_SERIES:
+            ranks.append((seen[difference.name], position))
         seen[difference.name] += 1
     return [
         differences[position] for position in sorted(position for _, position in sorted(ranks)[:MAX_ROWS])

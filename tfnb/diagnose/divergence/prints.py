@@ -15,7 +15,7 @@ from tfnb.record.series import Record, Shape
 from tfnb.summary.text import DTYPES, hash_values
 from tfnb.view.badges import element, index_text
 
-# What was checked, where it was less than every element. Each completes "Of 12 prints …".
+# What was checked, where it was less than every element. Each completes "For 12 prints, …".
 BY_HASH = "only hashes could be compared, which see six decimals, no shape and no tolerance"
 BY_STATISTICS = "values were dropped, so statistics and histograms were all that could be checked"
 BY_TEXT = "one side is from a .tensorout file, which has ten digits of each value but no shape or dtype"

@@ -15,7 +15,7 @@ from tfnb.record.recording import Recording
 from tfnb.record.series import Record
 from tfnb.view.markup import plural
 
-_THINNED = "one run or both have kept nothing, so they could not be compared"
+_THINNED = "one run or both kept no record, so nothing could be compared"
 
 
 def diverge(a: Recording, b: Recording, tolerance: Tolerance) -> Divergence:

@@ -22,6 +22,7 @@ from tfnb.files import storage
 from tfnb.files.events.container import Inlet, is_parcel
 from tfnb.files.events.schema import Header, NewerFormatError, load_header
 
+_SUFFIX = ".tfnb"
 _NUMBERED = re.compile(r"run(\d+)")
 
 
@@ -62,7 +63,7 @@ def new_file(logdir: str, worker: str) -> str:
         numbers = [int(found[1]) for found in map(_NUMBERED.fullmatch, names) if found]
         folder = storage.join(folder, f"run{max([1, *numbers]) + 1}")
         storage.make_folder(folder)
-    return storage.join(folder, f"events.out.tfevents.{time.time():.0f}.{uuid.uuid4().hex[:12]}.tfnb")
+    return storage.join(folder, f"events.out.tfevents.{time.time():.0f}.{uuid.uuid4().hex[:12]}{_SUFFIX}")
 
 
 def is_event_file(name: str) -> bool:
@@ -83,7 +84,7 @@ def inspect(path: str, folder: str) -> Found | None:
     with closing(inlet.events()) as events:
         first = list(islice(events, 2))
     if len(first) < 2:
-        return Found(path, folder) if inlet.damaged else None
+        return Found(path, folder) if inlet.damaged or (first and not path.endswith(_SUFFIX)) else None
     if not is_parcel(first[1]):
         return Found(path, folder)
     try:

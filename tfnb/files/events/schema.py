@@ -18,6 +18,7 @@ from tfnb.record.failure import Element, Explanation, Failure, Spread
 from tfnb.record.findings import BadGradient, Finding, Findings
 from tfnb.record.notice import Notice
 from tfnb.record.options import DEFAULT_MEMORY, Options
+from tfnb.record.recorder import dtype_name
 from tfnb.record.source import Source
 from tfnb.summary import Stats
 
@@ -99,7 +100,7 @@ def dump_array(array: Array) -> tuple[str, list[Array]] | None:
             item if isinstance(item, bytes) else str(item).encode(errors="replace") for item in array.flat
         ]
         return "string", [np.fromiter(map(len, texts), _LENGTH), np.frombuffer(b"".join(texts), np.uint8)]
-    name = array.dtype.name
+    name = dtype_name(array.dtype)
     return (name, [array.astype(_TYPES[name], copy=False).ravel()]) if name in _TYPES else None
 
 

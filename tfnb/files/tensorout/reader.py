@@ -33,7 +33,8 @@ from tfnb.files.tensorout.wholeness import (
     lone_integer,
 )
 from tfnb.record.naming import clean_label, line_name
-from tfnb.record.options import Options
+from tfnb.record.notice import Notice
+from tfnb.record.options import DEFAULT_MEMORY, Options
 from tfnb.record.recorder import Recorder, dtype_name
 from tfnb.record.recording import Recording
 from tfnb.record.series import Record
@@ -48,8 +49,9 @@ _LOGGED = 2000  # Characters of a line.
 _NO_VALUES = Stats(0, math.nan, math.nan, math.nan, math.nan, 0, 0, 0, 0, None)
 
 
-def read_tensorout(path: str, options: Options) -> Recording:
+def read_tensorout(path: str, memory: int = DEFAULT_MEMORY) -> Recording:
     """Raises ValueError if the file is of another kind."""
+    options = Options(memory=memory * 3 // 4)  # The rest is for the line being read.
     with closing(Lines(path)) as lines:
         style = Style.survey(lines)
     reader = _Reader(path, options, style)
@@ -68,9 +70,22 @@ def read_tensorout(path: str, options: Options) -> Recording:
             f"{path} is neither a .tensorout file nor an event file: "
             "no line in it has the form 'Tensor(message): numbers'."
         )
+    if not recording.prints and not recording.notices:
+        reader.recorder.notice("unreadable-line", f"{path} is empty: nothing has been printed to it.")
+    _reword_thinning(recording, memory)
     reader.recorder.finish()
-    recording.started = recording.ended = storage.modified(path)  # The file holds no times.
+    recording.ended = recording.started
     return recording
+
+
+def _reword_thinning(recording: Recording, memory: int) -> None:
+    """The recorder's notices about the budget advise flags, which a load does not have."""
+    others = [notice for notice in recording.notices if notice.code != "thinned" or notice.source]
+    if len(others) < len(recording.notices):
+        thinned = any(len(series) < series.count for series in recording.all_series())
+        loss = "were thinned evenly, keeping extremes and NaN" if thinned else "kept no values"
+        message = f"To stay within {memory / 1e6:g} MB, some prints {loss}. Split the file to see them all."
+        recording.notices[:] = [*others, Notice("thinned", message)]
 
 
 @dataclass(slots=True)
@@ -86,7 +101,7 @@ class _Track:
 
 class _Reader:
     def __init__(self, path: str, options: Options, style: Style) -> None:
-        self.recorder = Recorder(Recording(options))
+        self.recorder = Recorder(Recording(options, started=storage.modified(path)))  # Lines hold no times.
         self.has_openings = self.has_other_text = False
         self._path = path
         self._style = style
@@ -105,7 +120,7 @@ class _Reader:
         if is_run_together(message):
             self._skip(line, "it broke off, and another line follows on it")
             return
-        track = self._track(message)
+        track = self._track(message, line)
         try:
             verdict = self._read_numbers(line, numbers, track, update)
         except ValueError:
@@ -162,7 +177,7 @@ class _Reader:
                 message = (
                     f"A print of {track.name!r} is too large to hold, and kept statistics and histogram only."
                 )
-                self.recorder.notice("thinned", message)
+                self.recorder.notice("thinned", message, self._source(line))
         return verdict
 
     def _keep_values(self, line: Line, track: _Track, values: Array) -> None:
@@ -178,18 +193,18 @@ class _Reader:
     def _keep(self, line: Line, track: _Track, record: Record) -> None:
         recording = self.recorder.recording
         record.index = record.step = track.seen
-        record.tick = recording.prints
+        record.tick, record.time = recording.prints, recording.started
         self._log(line)
         recording.prints += 1
         self.recorder.keep(self.recorder.series(track.name, kind="tensorout"), record)
 
-    def _track(self, message: str) -> _Track:
+    def _track(self, message: str, line: Line) -> _Track:
         name = clean_label(message, clean_label(message, False) in self._fixed) or line_name(None)
         if name not in self._tracks and len(self._tracks) >= MAX_NAMES:
             name = OVERFLOW
-            self.recorder.notice(
-                "thinned", f"The file has over {MAX_NAMES:,} messages. The rest share the series {name!r}."
-            )
+            if name not in self._tracks:
+                said = f"The file has over {MAX_NAMES:,} messages. The rest share the series {name!r}."
+                self.recorder.notice("thinned", said, self._source(line))
         if name not in self._tracks:
             self._tracks[name] = _Track(name, History(self._style.sizes.get(message)))
         return self._tracks[name]
@@ -203,9 +218,11 @@ class _Reader:
         self._notice(line, f"was skipped: {reason}")
 
     def _notice(self, line: Line, what: str) -> None:
-        source = Source(self._path, line.number, printable(line.start[:100]))
         message = f"In {os.path.basename(self._path)}, line {line.number} {what}."
-        self.recorder.notice("unreadable-line", message, source)
+        self.recorder.notice("unreadable-line", message, self._source(line))
+
+    def _source(self, line: Line) -> Source:
+        return Source(self._path, line.number, printable(line.start[:100]))
 
 
 def _fixed_labels(messages: list[str]) -> set[str]:
