@@ -13,8 +13,8 @@ from tfnb.view.training import training_html, training_text
 
 # What a variable is for. "state" is anything else that a model keeps: seeds, counters, metrics.
 Role = Literal["trainable", "frozen", "statistic", "state", "untracked", "unlisted"]
-# The most that any step showed of a variable's gradient.
-Gradient = Literal["unseen", "none", "zero", "nonzero"]
+# The most that any step showed of a variable's gradient. "hidden": it was updated with one out of sight.
+Gradient = Literal["unseen", "hidden", "none", "zero", "nonzero"]
 
 # Rounding alone moves a weight by about this much, as a share of what the model's other weights move.
 _NOISE = 1e-5
@@ -22,6 +22,8 @@ _NOISE = 1e-5
 _UNCHANGED: dict[Gradient, str] = {
     "unseen": "No update reached it. It is cut off from the loss (unused, or behind stop_gradient), or it is "
     "not among the variables that the step updates.",
+    "hidden": "It is updated, but by nothing. Its gradient is zero (dead ReLUs, a saturated activation, inputs "
+    "that are all zero), or the learning rate is zero or too small for its dtype.",
     "none": "Its gradient is None: the loss does not depend on it, or only through stop_gradient, NumPy or "
     "an op with no gradient, such as argmax, round or a cast to integers.",
     "zero": "Its gradient was zero at every step. Look for dead ReLUs, a saturated activation, or inputs or "
@@ -91,6 +93,12 @@ def judge(histories: list[History]) -> tuple[Finding, ...]:
 
 def update_ratio(before: NDArray[Any], after: NDArray[Any]) -> float:
     """‖after − before‖ / ‖before‖: 0 if nothing moved, and infinite for any move from zero."""
+    if before.dtype == after.dtype == np.float32 and before.shape == after.shape:
+        # This runs for every variable at every step, and most need no wider copy.
+        with np.errstate(all="ignore"):
+            distance, length = np.linalg.norm(after - before), np.linalg.norm(before)
+        if 1e-15 < distance < np.inf and 1e-15 < length < np.inf:
+            return float(distance) / float(length)
     return _move(before, after)[1]
 
 

@@ -45,7 +45,11 @@ class Findings:
 
     @property
     def changed(self) -> list[str]:
-        return self._names("changed", "nonfinite")
+        return [
+            row.name
+            for row in self.rows
+            if row.verdict == "changed" or (row.verdict == "nonfinite" and row.change)
+        ]
 
     @property
     def unchanged(self) -> list[str]:
@@ -65,5 +69,5 @@ class Findings:
         verdicts = {row.verdict for row in self.rows}
         return verdicts == {"changed"} and self.first_nonfinite_gradient is None
 
-    def _names(self, *verdicts: Verdict) -> list[str]:
-        return [row.name for row in self.rows if row.verdict in verdicts]
+    def _names(self, verdict: Verdict) -> list[str]:
+        return [row.name for row in self.rows if row.verdict == verdict]

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
 
 from tfnb.record.findings import Finding, Findings, Verdict
+from tfnb.view.markup import NO_MATH
 
 MAX_ROWS = 40  # Of each verdict.
 OPEN_ROWS = 8  # More healthy rows than this are folded away.
@@ -26,6 +28,10 @@ _WORDS: dict[Verdict, str] = {
     "changed": "changed",
 }
 _HEADINGS = ("variable", "shape", "verdict", "largest change", "relative")
+_RUN_UPDATES = (
+    "Build the train op under tf.control_dependencies(tf.compat.v1.get_collection("
+    "tf.compat.v1.GraphKeys.UPDATE_OPS)), or moving averages keep their first values."
+)
 _CELL = "padding:2px 12px 2px 6px;vertical-align:top;border:0;text-align:"
 _RULE = "border-top:1px solid rgba(128,136,145,0.3);"
 _GOOD, _BAD = "#2e9e5b", "#e0564a"
@@ -69,12 +75,35 @@ def training_html(findings: Findings) -> str:
     else:
         tables = _table(groups)
     remarks = "".join(f"<div>{escape(remark)}</div>" for remark in _remarks(findings))
-    colour, mark = (_GOOD, "✓") if findings.ok else (_BAD, "✗")
-    return (
-        f'<div style="border-left:3px solid {colour};padding:4px 10px;margin:6px 0;overflow-x:auto">'
-        f'<div><b><span style="color:{colour}">{mark}</span> {escape(_headline(findings))}</b></div>'
-        f"{remarks}{tables}</div>"
-    )
+    return _card(findings.ok, _headline(findings), remarks + tables)
+
+
+def updates_text(ran: Mapping[str, bool]) -> str:
+    """Whether a train op ran each op of `UPDATE_OPS`, for a terminal."""
+    lines = [f"  {name}: {'ran' if done else 'did not run'}" for name, done in ran.items()]
+    return "\n".join([_updates_headline(ran), *lines, *([] if all(ran.values()) else [_RUN_UPDATES])])
+
+
+def updates_html(ran: Mapping[str, bool]) -> str:
+    """The same for a notebook."""
+    rows = [(name, "ran" if done else "did not run") for name, done in ran.items()]
+    body = "".join(f"<tr>{_row('td', cells, _RULE)}</tr>" for cells in rows)
+    table = _frame(("update op", "verdict"), body) if ran else ""
+    advice = "" if all(ran.values()) else f"<div>{escape(_RUN_UPDATES)}</div>"
+    return _card(all(ran.values()), _updates_headline(ran), table + advice)
+
+
+def _updates_headline(ran: Mapping[str, bool]) -> str:
+    if not ran:
+        return "Nothing was added to UPDATE_OPS."
+    return f"The train op runs {sum(ran.values()):,} of {len(ran):,} update op{'s' * (len(ran) != 1)}."
+
+
+def _card(ok: bool, headline: str, content: str) -> str:
+    colour, mark = (_GOOD, "✓") if ok else (_BAD, "✗")
+    style = f"border-left:3px solid {colour};padding:4px 10px;margin:6px 0;overflow-x:auto"
+    title = f'<div><b><span style="color:{colour}">{mark}</span> {escape(headline)}</b></div>'
+    return f'<div class="{NO_MATH}" style="{style}">{title}{content}</div>'
 
 
 def _headline(findings: Findings) -> str:
@@ -130,9 +159,13 @@ def _table(groups: list[_Group]) -> str:
             body.append(
                 f'{start}<td colspan="5" style="{_CELL}left;white-space:normal">{escape(note)}</td></tr>'
             )
+    return _frame(_HEADINGS, "".join(body))
+
+
+def _frame(headings: tuple[str, ...], body: str) -> str:
     return (
         '<table style="border-collapse:collapse;table-layout:auto;margin:4px 0;color:inherit">'
-        f"<thead><tr>{_row('th', _HEADINGS)}</tr></thead><tbody>{''.join(body)}</tbody></table>"
+        f"<thead><tr>{_row('th', headings)}</tr></thead><tbody>{body}</tbody></table>"
     )
 
 
@@ -140,5 +173,5 @@ def _row(tag: str, cells: tuple[str, ...], style: str = "") -> str:
     sides = ("left;overflow-wrap:anywhere", "left", "left", "right", "right")
     return "".join(
         f'<{tag} style="{_CELL}{side};{style}">{escape(cell)}</{tag}>'
-        for cell, side in zip(cells, sides, strict=True)
+        for cell, side in zip(cells, sides, strict=False)
     )

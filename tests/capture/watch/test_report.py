@@ -1,0 +1,150 @@
+"""What `--watch` concludes, and which model it concludes it of."""
+
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfnb
+from tests.capture.watch.programs import NAMES, START, STEPS, X, Y, loop, network
+from tests.cases import run_case
+
+
+def causes(report):
+    return {row.name: row.cause for row in report.rows}
+
+
+def test_a_nan_gradient_is_found_a_step_before_the_loss_shows_it():
+    run, _, error = run_case("nan_gradient", watch="point")
+    bad = run.training.first_nonfinite_gradient
+    assert (error, bad.step, bad.name, run.training.ok) == (None, 0, "point", False)
+    assert (run["gradients/point"].first_nonfinite.step, run["loss"].first_nonfinite.index) == (0, 1)
+
+
+def test_weights_that_never_learn_are_told_apart():
+    run, _, error = run_case("untrained_variables", watch="net")
+    report = run.training
+    assert (error, report.unchanged, report.untracked, len(report.changed)) == (None, ["offset"], ["gain"], 2)
+    assert "gradient is None" in causes(report)["offset"]
+    assert "add_weight" in causes(report)["gain"]
+
+
+def test_a_loop_that_forgets_training_mode_has_stale_statistics():
+    run, cell, error = run_case("batchnorm_stale", watch="net")
+    stale = [f"{cell['norm'].name}/{name}" for name in ("moving_mean", "moving_variance")]
+    assert (error, run.training.stale_statistics, run.training.steps) == (None, stale, 5)
+    assert "pass training=True" in str(run.training)
+
+
+def test_statistics_that_the_only_forward_pass_both_made_and_moved_are_not_stale():
+    with tfnb.capture(watch="net") as run:
+        net = keras.Sequential([keras.layers.BatchNormalization()])
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(net(X, training=True) * Y)
+        keras.optimizers.SGD().apply(tape.gradient(loss, net.trainable_variables), net.trainable_variables)
+    assert run.training.ok, run.training
+
+
+@pytest.mark.parametrize("decorate", [lambda function: function, tf.function], ids=["eager", "traced"])
+def test_the_first_bad_gradient_is_found_at_a_step_that_is_not_recorded(decorate):
+    fine, root = tf.Variable(1.0, name="fine"), tf.Variable(3.0, name="root")
+
+    @decorate
+    def step():
+        with tf.GradientTape() as tape:
+            loss = fine**2 + tf.sqrt(root)
+        fine.assign_sub(0.1 * tape.gradient(loss, [fine, root])[0])
+        root.assign_sub(1.0)
+
+    with tfnb.capture(watch=[fine, root], every=2) as run:
+        for _ in range(6):
+            step()
+    bad = run.training.first_nonfinite_gradient
+    assert (bad.step, bad.name) == (3, "root")
+
+
+def test_a_name_that_the_cell_rebinds_is_followed_to_the_new_model():
+    net = network()
+    with tfnb.capture(watch="net") as run:
+        net, train = loop()
+        train()
+        net = None
+    assert (net, run.training.changed, run.training.steps) == (None, NAMES, STEPS)
+
+
+def test_models_that_train_in_turn_under_one_name_get_series_of_their_own():
+    with tfnb.capture(watch="net") as run:
+        for _ in range(2):
+            net, train = loop()
+            train()
+        net = network()
+    assert [run[f"gradients/a/kernel{place}"].count for place in ("", "@model2")] == [STEPS, STEPS]
+    assert (run.training.changed, net.built) == (NAMES, True)
+
+
+def test_a_property_that_gives_a_new_list_each_time_is_one_model():
+    net, train = loop()
+    with tfnb.capture(watch="net.trainable_variables") as run:
+        train()
+    assert (run.training.steps, len(run.training.changed)) == (STEPS, len(net.weights))
+
+
+def test_loading_and_freezing_before_training_are_no_findings():
+    model = network()
+    with tfnb.capture(watch=model) as run:
+        model.set_weights([weight * 2 for weight in START])
+        model.layers[0].trainable = False
+        model.compile("sgd", "mse")
+        model.fit(X, Y, verbose=0)
+        model.layers[0].trainable = True
+    assert [(row.name, row.verdict) for row in run.training.rows] == [("b/kernel", "changed")]
+
+
+def test_a_cell_that_fails_still_gets_its_report():
+    model, train = loop()
+    with pytest.raises(ZeroDivisionError), tfnb.capture(watch=model):
+        train(), 1 / 0  # noqa: B018
+    assert tfnb.last_run().training.changed == NAMES
+
+
+@pytest.mark.parametrize("name", ["missing", "number"])
+def test_a_name_that_holds_no_model_is_said_to(name):
+    number = 3
+    with tfnb.capture(watch=name) as run:
+        tf.print(number)
+    assert (run.training.ok, run.notices) == (False, [])
+    assert f"{name!r} never held a model" in str(run.training)
+
+
+def test_weights_that_change_with_no_gradient_are_still_compared():
+    w = tf.Variable([1.0, 2.0], name="w")
+    with tfnb.capture(watch=w) as run:
+        w.assign([2.0, 4.0])
+    assert (run.training.changed, run.training.steps, run["update_ratio/w"][0].value) == (["w"], None, 1)
+    np.testing.assert_array_equal([record.value for record in run["weights/w"]], [[1, 2], [2, 4]])
+
+
+MIRRORED = """
+import tfnb
+with tfnb.capture(watch="net") as run:
+    import numpy as np, tensorflow as tf, keras
+    cpu, = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    with strategy.scope():
+        net = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, name="d")])
+        net.compile("sgd", "mse")
+    net.fit(np.ones((8, 2)), np.full((8, 1), 9.0), epochs=3, verbose=0)
+before = net.get_weights()
+check = tfnb.testing.check_training(net, lambda: net.fit(np.ones((8, 2)), np.ones((8, 1)), verbose=0), 1)
+restored = all(np.array_equal(a, b) for a, b in zip(before, net.get_weights()))
+print(run.training.changed, run["gradients/d/kernel"].count, run.notices, check.ok, restored)
+"""
+
+
+def test_a_cell_may_import_tensorflow_itself_and_train_on_two_replicas():
+    done = subprocess.run([sys.executable, "-c", MIRRORED], capture_output=True, text=True, timeout=300)
+    assert done.stdout.strip() == "['d/kernel', 'd/bias'] 3 [] True True", done.stderr

@@ -1,0 +1,202 @@
+"""What `--watch` records, against NumPy and against the same program unwatched."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfnb
+from tests.capture.watch.programs import (
+    NAMES,
+    START,
+    STEPS,
+    WAYS,
+    X,
+    Y,
+    fit,
+    gradients,
+    loop,
+    network,
+    true_gradients,
+)
+
+
+def values(run, name):
+    return [record.value for record in run[name]]
+
+
+def assert_true_to_numpy(run, model, before):
+    weights = [values(run, f"weights/{name}") for name in NAMES]
+    for position, name in enumerate(NAMES):
+        own = weights[position]
+        np.testing.assert_array_equal(own[0], before[position])
+        np.testing.assert_array_equal(own[-1], model.get_weights()[position])
+        assert [record.step for record in run[f"gradients/{name}"]] == list(range(STEPS))
+        for step in range(STEPS):
+            expected = true_gradients(weights[0][step], weights[1][step])[position]
+            np.testing.assert_allclose(run[f"gradients/{name}"][step].value, expected, rtol=1e-3, atol=1e-6)
+            ratio = np.linalg.norm(own[step + 1] - own[step]) / np.linalg.norm(own[step])
+            assert run[f"update_ratio/{name}"][step].value == pytest.approx(ratio, rel=1e-4)
+    assert (run.training.changed, run.training.steps, run.training.ok) == (NAMES, STEPS, True)
+    assert run.notices == []
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_step_is_recorded_and_the_weights_end_as_they_would_unwatched(way):
+    # The plain run leaves a model that was traced with no capture open, which is watched next.
+    traced, train_traced = WAYS[way]()
+    train_traced()
+    halfway = traced.get_weights()
+    with tfnb.capture(watch=traced) as later:
+        train_traced()
+    assert_true_to_numpy(later, traced, halfway)
+
+    model, train = WAYS[way]()
+    with tfnb.capture(watch=model) as run:
+        train()
+    assert_true_to_numpy(run, model, START)
+    np.testing.assert_array_equal(model.get_weights(), halfway)
+    train()
+    np.testing.assert_array_equal(model.get_weights(), traced.get_weights())
+
+
+def test_gradients_that_a_function_returns_for_a_bare_update_are_recorded():
+    model, train = loop(differentiate=tf.function)
+    with tfnb.capture(watch=model) as run:
+        train()
+    assert_true_to_numpy(run, model, START)
+
+
+def test_a_watch_adds_no_trace_no_op_and_leaves_no_hook():
+    def trained(**options):
+        model, optimizer = network(), keras.optimizers.SGD(0.1)
+        step = tf.function(lambda: optimizer.apply(gradients(model), model.trainable_variables))
+        with tfnb.capture(watch=model) if options else tf.name_scope(""):
+            step(), step()
+        graph = step.get_concrete_function().graph
+        return step.experimental_get_tracing_count(), [op.type for op in graph.get_operations()]
+
+    def hooks():
+        return tf.GradientTape.gradient, tf.GradientTape.__enter__, dict(vars(keras.optimizers.Optimizer))
+
+    before = hooks()
+    assert trained(watch=True) == trained()
+    assert hooks() == before
+
+
+def test_nothing_is_recorded_once_the_capture_has_ended():
+    model, train = loop(step=tf.function)
+    with tfnb.capture(watch=model) as run:
+        train()
+    with tfnb.capture() as unwatched:
+        train()
+    assert (run["gradients/a/kernel"].count, len(unwatched), unwatched.training) == (STEPS, 0, None)
+
+
+def test_every_and_match_thin_the_series_but_not_the_report():
+    model, train = loop()
+    with tfnb.capture(watch=model, every=2, match="gradients/b") as run:
+        train()
+    assert {name: [record.step for record in series] for name, series in run.items()} == {
+        "gradients/b/kernel": [0, 2]
+    }
+    assert run.training.changed == NAMES
+
+
+def test_under_xla_the_function_stays_compiled_and_no_xla_shows_its_gradients():
+    model, train = fit(keras, "sgd", jit_compile=True)
+    with tfnb.capture(watch=model) as run:
+        train()
+    assert [record.step for record in run["weights/a/kernel"]] == list(range(STEPS + 1))
+    assert ("gradients/a/kernel" in run, run.notices, run.training.changed) == (False, [], NAMES)
+    assert "--no-xla" in run.training.remark
+    before = model.get_weights()
+    with tfnb.capture(watch=model, no_xla=True) as run:
+        train()
+    assert_true_to_numpy(run, model, before)
+
+
+@pytest.mark.parametrize("when", ["eager", "traced now", "traced before"])
+def test_a_sparse_gradient_holds_its_rows_under_the_variables_shape(when):
+    table, optimizer = keras.Variable(np.ones((50, 2), "float32"), name="table"), keras.optimizers.Adam()
+
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.gather(table.value, [4, 7]) * [[1.0, 2.0], [3.0, 4.0]])
+        optimizer.apply(tape.gradient(loss, [table]), [table])
+
+    step = step if when == "eager" else tf.function(step)
+    if when == "traced before":
+        step()
+    with tfnb.capture(watch=[table]) as run:
+        step()
+    (record,) = run["gradients/table"]
+    assert (record.shape, record.value.tolist()) == ((50, 2), [[1, 2], [3, 4]])
+
+
+def test_a_regularised_weight_of_an_older_trace_has_the_sum_of_its_gradients():
+    w = tf.Variable([1.0, 2.0], name="w")
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(3 * w) + tf.reduce_sum(w**2)
+        w.assign(w - 0.25 * tape.gradient(loss, w))
+
+    step.get_concrete_function()
+    with tfnb.capture(watch=w) as run:
+        step()
+    assert values(run, "gradients/w")[0].tolist() == [5, 7]
+
+
+def test_a_network_that_follows_another_is_not_given_the_others_gradient():
+    online, target = tf.Variable(1.0, name="online"), tf.Variable(1.0, name="target")
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = (online - 2 * target) ** 2
+        online.assign_sub(0.1 * tape.gradient(loss, online))
+        target.assign_add(0.5 * (online - target))
+
+    step()
+    with tfnb.capture(watch=[online, target]) as run:
+        step()
+    assert ("gradients/online" in run, "gradients/target" in run) == (True, False)
+    assert len(run["update_ratio/target"]) == 1
+
+
+@pytest.mark.parametrize("decorate", [lambda function: function, tf.function], ids=["eager", "traced"])
+def test_jacobians_and_recomputed_gradients_are_no_steps(decorate):
+    w = tf.Variable([1.0, 2.0], name="w")
+    square = tf.recompute_grad(lambda x: x * w**2)
+
+    @decorate
+    def step():
+        with tf.GradientTape(persistent=True) as tape:
+            both = w * 3
+            loss = tf.reduce_sum(square(tf.ones(2)) + both)
+        w.assign_sub(0.1 * tape.gradient(loss, w))
+        return tape.jacobian(both, w)
+
+    with tfnb.capture(watch=w) as run:
+        step()
+    assert [value.tolist() for value in values(run, "gradients/w")] == [[5, 7]]
+
+
+def test_a_watch_adds_no_variable_to_an_open_tape():
+    model, other = network(), tf.Variable(1.0)
+    with tfnb.capture(watch=model), tf.GradientTape() as outer:
+        with tf.GradientTape() as inner:
+            loss = other * 2
+        inner.gradient(loss, [other, *model.trainable_variables])
+    assert [id(variable) for variable in outer.watched_variables()] == [id(other)]
+
+
+def test_a_bias_that_starts_from_zero_raises_no_alarm():
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3, name="d")])
+    model.compile("sgd", "mse")
+    with tfnb.capture(watch=model) as run:
+        model.fit(X, Y, epochs=3, verbose=0)
+    assert [record.step for record in run["update_ratio/d/bias"]] == [1, 2]
+    assert all(series.first_nonfinite is None for series in run.values())
