@@ -102,13 +102,15 @@ export class BarShapes {
     counts.forEach((count, bar) => {
       const [from, to] = this.extent(bar);
       const pad = inset * (to - from);
-      const length = count > 0 ? Math.max(upright ? base - down(axis, count) : across(axis, count) - base, LEAST_BAR) : 0;
+      const length =
+        count > 0 ? Math.max(upright ? base - down(axis, count) : across(axis, count) - base, LEAST_BAR) : 0;
       const tip = upright ? base - length : base + length;
       const foot = inset ? base : tip;
       points.push([from + pad, foot], [from + pad, tip], [to - pad, tip], [to - pad, foot]);
     });
     points.push([this.end, base]);
-    const pixels = (point: Pair) => (upright ? point : point.toReversed()).map(each => each.toFixed(1)).join(' ');
+    const pixels = (point: Pair) =>
+      (upright ? point : point.toReversed()).map(each => each.toFixed(1)).join(' ');
     return `M ${points.map(pixels).join(' L ')}`;
   }
 }

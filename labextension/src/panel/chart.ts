@@ -7,7 +7,8 @@ import type { Chart } from './protocol';
 import { across, down } from './scale';
 import type { Store } from './store';
 
-const KEYS = 'Left and right arrows step through prints, up and down read bars, plus and minus zoom, 0 resets.';
+const KEYS =
+  'Left and right arrows step through prints, up and down read bars, plus and minus zoom, 0 resets.';
 
 export function chartView(store: Store): Component {
   const drawing = el('div', { 'aria-hidden': 'true' });

@@ -92,21 +92,25 @@ export class Connection {
       return false;
     }
     const request = { type: 'request', seq: this.count, command: 'tfnbRequest' };
-    const fallBack = () => {
-      this.control = 'closed';
-      this.send(0);
-    };
-    if (this.control === 'untried') {
-      this.timers.push(setTimeout(fallBack, LOST_MS)); // A server may let only widget messages through.
-    }
     try {
       kernel.requestDebug({ ...request, arguments: { ...message, panel } }).done.then(
-        reply => (this.control = reply.content.success ? 'open' : 'closed'),
-        () => (this.control = 'closed')
+        reply => this.setControl(reply.content.success ? 'open' : 'closed'),
+        () => this.setControl('closed')
       );
     } catch {
       return false; // The kernel is dead.
     }
+    // A server may let only widget messages through.
+    this.timers.push(setTimeout(() => this.control === 'untried' && this.setControl('closed'), LOST_MS));
     return true;
+  }
+
+  /** A request that is under way on the wrong channel is sent again on the right one. */
+  private setControl(control: 'open' | 'closed'): void {
+    const switched = (control === 'closed') !== (this.control === 'closed');
+    this.control = control;
+    if (switched && this.pending) {
+      this.send(0);
+    }
   }
 }

@@ -1,6 +1,17 @@
 /** The row of controls under a chart. Those that do not apply to it are left out. */
 
-import { type Component, button, chooser, el, labelled, numeric, setOptions, setText, setValue, whenChanged } from './dom';
+import {
+  type Component,
+  button,
+  chooser,
+  el,
+  labelled,
+  numeric,
+  setOptions,
+  setText,
+  setValue,
+  whenChanged
+} from './dom';
 import type { Chart, Detail, Listing, Request, ScaleKind } from './protocol';
 import { saveChart } from './save';
 import type { Store } from './store';
@@ -13,12 +24,16 @@ export function chartControls(store: Store, chartNode: HTMLElement): Component {
   const binsBox = numeric({ min: 1, max: MOST_BINS, 'aria-label': 'Exact number of bins' }, setBins);
   const bins = el('span', { class: 'tfnb-group' }, labelled('Bins', binsSlider), binsBox);
 
-  const weight = numeric({ type: 'range', min: 0, max: 0.99, step: 0.01 }, smoothing => store.adjust({ smoothing }));
+  const weight = numeric({ type: 'range', min: 0, max: 0.99, step: 0.01 }, smoothing =>
+    store.adjust({ smoothing })
+  );
   const weightText = el('span', { class: 'tfnb-weight' });
   const smoothing = el('span', { class: 'tfnb-group' }, labelled('Smoothing', weight), weightText);
 
   // A zoom made on one scale may not exist on another.
-  const scale = chooser(kind => store.adjust({ scale: kind as ScaleKind, ...(store.detail?.scalar && { zoom: null }) }));
+  const scale = chooser(kind =>
+    store.adjust({ scale: kind as ScaleKind, ...(store.detail?.scalar && { zoom: null }) })
+  );
   const overlay = chooser(name => store.adjust({ overlay: name || null }));
   const [scaleLabel, overlayLabel] = [labelled('Scale', scale), labelled('Overlay', overlay)];
 
@@ -36,7 +51,16 @@ export function chartControls(store: Store, chartNode: HTMLElement): Component {
     return button(name, () => void saveChart(store, chartNode, format), `Save as ${name}`);
   };
   const end = el('span', { class: 'tfnb-group tfnb-end' }, hint, reset, save('png'), save('svg'));
-  const node = el('div', { class: 'tfnb-controls' }, bins, smoothing, scaleLabel, overlayLabel, outliers, end);
+  const node = el(
+    'div',
+    { class: 'tfnb-controls' },
+    bins,
+    smoothing,
+    scaleLabel,
+    overlayLabel,
+    outliers,
+    end
+  );
 
   const show = whenChanged((detail: Detail, chart: Chart, request: Request, listing?: Listing) => {
     const { kind } = chart;
@@ -76,10 +100,16 @@ function scaleChoices({ kind }: Chart): [ScaleKind, string][] {
 }
 
 /** The listed series that are of the same sort: scalars for a curve, tensors for a histogram. */
-function overlayChoices(detail: Detail, listing: Listing | undefined, chosen: string | null): [string, string][] {
-  const alike = (signature: string) => !signature.startsWith('str') && /\[[1,]*]$/.test(signature) === detail.scalar;
+function overlayChoices(
+  detail: Detail,
+  listing: Listing | undefined,
+  chosen: string | null
+): [string, string][] {
+  const alike = (signature: string) =>
+    !signature.startsWith('str') && /\[[1,]*]$/.test(signature) === detail.scalar;
   const names = new Set(listing?.rows.filter(row => alike(row[1])).map(row => row[0]));
   names.add(chosen ?? detail.name).delete(detail.name);
-  const first: [string, string][] = detail.scalar || detail.frames.length < 2 ? [] : [[detail.name, 'first print']];
+  const first: [string, string][] =
+    detail.scalar || detail.frames.length < 2 ? [] : [[detail.name, 'first print']];
   return [['', 'none'], ...first, ...[...names].sort().map((name): [string, string] => [name, name])];
 }

@@ -38,7 +38,11 @@ export function detailView(store: Store): Component {
 }
 
 function title(store: Store): Component {
-  const [name, about, source] = [el('b'), el('span', { class: 'tfnb-about' }), el('span', { class: 'tfnb-origin' })];
+  const [name, about, source] = [
+    el('b'),
+    el('span', { class: 'tfnb-about' }),
+    el('span', { class: 'tfnb-origin' })
+  ];
   const order: Tab[] = ['chart', 'values', 'images'];
   const buttons = order.map(tab => button('', () => store.adjust({ tab })));
   const tabs = el('div', { class: 'tfnb-tabs', role: 'tablist', 'aria-label': 'View' }, ...buttons);
@@ -47,7 +51,8 @@ function title(store: Store): Component {
   const open = () => store.request.tab ?? store.detail?.tab;
   const by = (count: number) => () => {
     const offered = store.detail?.tabs ?? [];
-    const tab = offered[(offered.findIndex(each => each === open()) + count + offered.length) % offered.length];
+    const tab =
+      offered[(offered.findIndex(each => each === open()) + count + offered.length) % offered.length];
     store.adjust({ tab });
     buttons[order.indexOf(tab)].focus();
   };
@@ -90,7 +95,10 @@ function facts(store: Store): Component {
   const show = whenChanged(([x, , , found, nonfinite]: Frame, unit: string | null) => {
     const texts = [unit ? `${unit} ${grouped(x)}` : '', ...found.split('\t')].filter(Boolean);
     const level = nonfinite.includes('NaN') ? 'alarm' : 'note';
-    numbers.replaceChildren(...texts.map(fact), ...(nonfinite ? [el('b', { 'data-level': level }, nonfinite)] : []));
+    numbers.replaceChildren(
+      ...texts.map(fact),
+      ...(nonfinite ? [el('b', { 'data-level': level }, nonfinite)] : [])
+    );
     node.style.minHeight = `${node.offsetHeight}px`; // A line that wrapped once keeps its room.
   });
 

@@ -10,7 +10,8 @@ export function headView(store: Store): Component {
   let blocks: { html: string; node: Element }[] = [];
 
   const follow = ({ target }: Event) => {
-    const { tfnbSeries, tfnbIndex } = (target as Element).closest<HTMLElement>('[data-tfnb-series]')?.dataset ?? {};
+    const { tfnbSeries, tfnbIndex } =
+      (target as Element).closest<HTMLElement>('[data-tfnb-series]')?.dataset ?? {};
     if (tfnbSeries !== undefined) {
       store.select(tfnbSeries, store.parts.head?.ticks[tfnbIndex ?? '']);
     }

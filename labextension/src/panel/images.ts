@@ -11,7 +11,9 @@ export function imagesView(store: Store): Component {
   const crop = () => store.request.crop ?? store.detail?.images?.crop ?? [1, 1];
   const size = numeric({ type: 'range', min: 1 }, side => store.adjust({ crop: [side, side] }));
   const sides = ['Crop height', 'Crop width'].map((label, n) =>
-    numeric({ min: 1, max: 99999, 'aria-label': label }, side => store.adjust({ crop: crop().with(n, side) as Pair }))
+    numeric({ min: 1, max: 99999, 'aria-label': label }, side =>
+      store.adjust({ crop: crop().with(n, side) as Pair })
+    )
   );
   const cropGroup = el('span', { class: 'tfnb-group' }, labelled('Crop size', size), sides[0], '×', sides[1]);
   const controls = el('div', { class: 'tfnb-controls' }, labelled('Range', range), indexLabel, cropGroup);

@@ -29,7 +29,8 @@ function mount(store: Store, host: HTMLElement): () => void {
 
   // Otherwise the notebook takes arrows and letters for its own commands.
   root.addEventListener('keydown', event => {
-    const forNotebook = event.ctrlKey || event.metaKey || event.key === 'Escape' || (event.key === 'Enter' && event.shiftKey);
+    const forNotebook =
+      event.ctrlKey || event.metaKey || event.key === 'Escape' || (event.key === 'Enter' && event.shiftKey);
     if (!forNotebook) {
       event.stopPropagation();
     }

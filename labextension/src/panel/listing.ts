@@ -31,7 +31,14 @@ export function listing(store: Store): Component {
     }
   };
   onKeys(filter, { ArrowDown: by(1), ArrowUp: by(-1), Enter: by(-Infinity) });
-  onKeys(list, { ArrowDown: by(1), ArrowUp: by(-1), PageDown: by(8), PageUp: by(-8), Home: by(-Infinity), End: by(Infinity) });
+  onKeys(list, {
+    ArrowDown: by(1),
+    ArrowUp: by(-1),
+    PageDown: by(8),
+    PageUp: by(-8),
+    Home: by(-Infinity),
+    End: by(Infinity)
+  });
 
   const rowNode = (row: Row) => {
     const known = rows.get(row[0]);
@@ -85,7 +92,9 @@ export function listing(store: Store): Component {
 /** The cells are kept, so that a click is not lost to an update between press and release. */
 function fill(option: HTMLElement, [name, signature, spark, badge, level]: Row): void {
   if (!option.firstChild) {
-    option.append(...['name', 'signature', 'spark', 'badge'].map(part => el('span', { class: `tfnb-${part}` })));
+    option.append(
+      ...['name', 'signature', 'spark', 'badge'].map(part => el('span', { class: `tfnb-${part}` }))
+    );
     setText(option.children[0], name);
   }
   option.dataset.level = level;

@@ -9,7 +9,13 @@ export function logView(store: Store): Component {
   const search = searchBox('Search the log', text => store.change({ search: text, log_tick: null }));
   const found = el('span', { class: 'tfnb-label', role: 'status' });
   const box = el('div', { class: 'tfnb-lines', tabindex: 0, role: 'group', 'aria-label': 'Log lines' });
-  const node = el('details', { class: 'tfnb-log' }, summary, el('div', { class: 'tfnb-controls' }, search, found), box);
+  const node = el(
+    'details',
+    { class: 'tfnb-log' },
+    summary,
+    el('div', { class: 'tfnb-controls' }, search, found),
+    box
+  );
   let lines = new Map<number, HTMLElement>();
   let touched = false;
 
@@ -33,14 +39,20 @@ export function logView(store: Store): Component {
     // The lines at hand are searched here as well, since a busy kernel may not answer.
     const matching = log.lines.filter(([tick, text]) => tick < 0 || text.toLowerCase().includes(sought));
     const nodes = matching.map(([tick, text]) =>
-      tick < 0 ? el('div', { class: 'tfnb-label' }, text) : el('div', { 'data-tick': tick }, ...marked(text, sought))
+      tick < 0
+        ? el('div', { class: 'tfnb-label' }, text)
+        : el('div', { 'data-tick': tick }, ...marked(text, sought))
     );
     const atEnd = box.scrollTop + box.clientHeight >= box.scrollHeight - 4;
     lines = new Map(matching.flatMap(([tick], n) => (tick < 0 ? [] : [[tick, nodes[n]]])));
     const ticks = [...lines.keys()];
     const pager = (count: number, which: string, tick: number | undefined) =>
       count ? [button(`${grouped(count)} ${which}`, () => store.change({ log_tick: tick ?? null }))] : [];
-    box.replaceChildren(...pager(log.before, 'earlier', ticks.at(0)), ...nodes, ...pager(log.after, 'later', ticks.at(-1)));
+    box.replaceChildren(
+      ...pager(log.before, 'earlier', ticks.at(0)),
+      ...nodes,
+      ...pager(log.after, 'later', ticks.at(-1))
+    );
     const matches = lines.size + (log.search.toLowerCase() === sought ? log.before + log.after : 0);
     setText(found, sought ? `${grouped(matches)} found` : '');
     if (atEnd && store.request.tick === null) {

@@ -83,16 +83,17 @@ export class Pointer {
   }
 
   private hover(point: Point | null): void {
-    const area = point && this.areaAt(point);
-    const box = point && this.dragged(point);
     this.hovered = point;
-    if (!box && !area) {
-      this.mark.hidden = this.readout.hidden = true;
-    } else if (box && this.pressed) {
+    this.mark.hidden = this.readout.hidden = true;
+    if (!point) {
+      return;
+    }
+    const [area, box] = [this.areaAt(point), this.dragged(point)];
+    if (box && this.pressed) {
       this.highlight(this.pressed.area, box.xs, box.ys, []);
-    } else if (point && area && area === this.shown?.chart.time) {
+    } else if (area && area === this.shown?.chart.time) {
       this.readFrame(area, point);
-    } else if (point && area) {
+    } else if (area) {
       this.readBar(area, point);
     }
   }
@@ -104,7 +105,10 @@ export class Pointer {
       const [step, , , facts, nonfinite] = detail.frames[position];
       const lines = [`${detail.unit} ${grouped(step)}`, nonfinite, ...facts.split('\t')];
       const left = across(area, step);
-      this.highlight(area, [left, left], null, [...lines, ...(this.shown?.chart.remarks.at(position) ?? '').split('\t')]);
+      this.highlight(area, [left, left], null, [
+        ...lines,
+        ...(this.shown?.chart.remarks.at(position) ?? '').split('\t')
+      ]);
     }
   }
 
@@ -113,7 +117,6 @@ export class Pointer {
     const shapes = this.shown?.shapes;
     const bar = shapes?.at(upright ? x : y) ?? null;
     if (!shapes || bar === null) {
-      this.mark.hidden = this.readout.hidden = true;
       return;
     }
     const extent = sorted(...shapes.extent(bar));
@@ -202,7 +205,8 @@ export class Pointer {
     if (chart && area && chart.kind !== 'categories') {
       const [x, y] = this.hovered ?? [area.left + area.width / 2, area.top + area.height / 2];
       const centre = chart.upright ? (x - area.left) / area.width : 1 - (y - area.top) / area.height;
-      const end = (side: number) => valueAt(chart.upright ? area.x : area.y, centre + (side - centre) * factor);
+      const end = (side: number) =>
+        valueAt(chart.upright ? area.x : area.y, centre + (side - centre) * factor);
       this.store.adjust({ zoom: [end(0), end(1)] });
     }
   }

@@ -29,7 +29,12 @@ function standalone(shown: SVGSVGElement, title: string, chartNode: HTMLElement)
   const heading = set(document.createElementNS(SVG, 'text'), { x: 8, y: -8, 'font-size': 13, fill: color });
   heading.textContent = title.replace(/[\p{Cc}\p{Cs}]/gu, ' '); // XML can't hold these.
   svg.prepend(set(document.createElementNS(SVG, 'rect'), { ...box, fill: paper }), heading);
-  return set(svg, { height: box.height, viewBox: `0 ${box.y} ${width} ${box.height}`, color, 'font-family': fontFamily });
+  return set(svg, {
+    height: box.height,
+    viewBox: `0 ${box.y} ${width} ${box.height}`,
+    color,
+    'font-family': fontFamily
+  });
 }
 
 function set<T extends Element>(node: T, attributes: Record<string, string | number>): T {

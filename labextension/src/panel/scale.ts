@@ -25,10 +25,13 @@ export function valueAt(scale: Scale, fraction: number): number {
   return scale.kind === 'log' ? Math.exp(warped) : warped;
 }
 
-export const across = (area: Area, value: number): number => area.left + area.width * fractionOf(area.x, value);
-export const down = (area: Area, value: number): number => area.top + area.height * (1 - fractionOf(area.y, value));
+export const across = (area: Area, value: number): number =>
+  area.left + area.width * fractionOf(area.x, value);
+export const down = (area: Area, value: number): number =>
+  area.top + area.height * (1 - fractionOf(area.y, value));
 export const xAt = (area: Area, pixel: number): number => valueAt(area.x, (pixel - area.left) / area.width);
-export const yAt = (area: Area, pixel: number): number => valueAt(area.y, 1 - (pixel - area.top) / area.height);
+export const yAt = (area: Area, pixel: number): number =>
+  valueAt(area.y, 1 - (pixel - area.top) / area.height);
 
 /** `value` with enough digits to tell it from one that is `gap` away. */
 export function precise(value: number, gap: number): string {

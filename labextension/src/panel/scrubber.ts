@@ -32,7 +32,9 @@ export function stepKeys(store: Store): Record<string, () => void> {
 export function scrubber(store: Store): Component {
   const slider = el('input', { type: 'range', 'aria-label': 'Step' });
   const node = el('div', { class: 'tfnb-scrubber' }, slider);
-  slider.addEventListener('input', () => store.scrub(nearestFrame(store.detail?.frames ?? [], slider.valueAsNumber)));
+  slider.addEventListener('input', () =>
+    store.scrub(nearestFrame(store.detail?.frames ?? [], slider.valueAsNumber))
+  );
   onKeys(slider, stepKeys(store));
 
   const align = whenChanged((chart: Chart | undefined) => {

@@ -99,7 +99,8 @@ export class Store implements Receiver {
 
   /** Show a series at `tick`; by default, at the step that is on show. */
   select(series: string, tick?: number): void {
-    this.carried = tick === undefined && this.request.tick !== null ? (this.carried ?? this.frame?.[0]) : undefined;
+    this.carried =
+      tick === undefined && this.request.tick !== null ? (this.carried ?? this.frame?.[0]) : undefined;
     const place = { series, tick: tick ?? this.request.tick, log_tick: null };
     this.change({ ...UNTOUCHED, ...this.settings.get(series), ...place });
   }

@@ -1,6 +1,18 @@
 /** A page of a tensor's values. The kernel cuts the page, and says where its neighbours begin. */
 
-import { type Component, button, chooser, el, labelled, numeric, onKeys, setOptions, setText, setValue, whenChanged } from './dom';
+import {
+  type Component,
+  button,
+  chooser,
+  el,
+  labelled,
+  numeric,
+  onKeys,
+  setOptions,
+  setText,
+  setValue,
+  whenChanged
+} from './dom';
 import type { Jump, Pair, Values } from './protocol';
 import type { Store } from './store';
 
@@ -33,7 +45,10 @@ export function valuesView(store: Store): Component {
   let indices: HTMLInputElement[] = [];
   const moves = MOVES.map(([arrow, label], n) => button(arrow, () => go(page()?.moves[n]), label));
   const jumps = JUMPS.map(jump => button('', () => store.adjust({ jump })));
-  const groups = [el('span', { class: 'tfnb-group' }, ...moves), el('span', { class: 'tfnb-group tfnb-end' }, ...jumps)];
+  const groups = [
+    el('span', { class: 'tfnb-group' }, ...moves),
+    el('span', { class: 'tfnb-group tfnb-end' }, ...jumps)
+  ];
   const controls = el('div', { class: 'tfnb-controls' }, ...axisLabels, corner, ...groups);
   const grid = el('div', { class: 'tfnb-values', tabindex: 0, role: 'group', 'aria-label': 'Values' });
   const node = el('div', {}, controls, grid);
@@ -41,13 +56,18 @@ export function valuesView(store: Store): Component {
 
   const makeIndices = whenChanged((rank: number) => {
     indices = Array.from({ length: rank }, (_, axis) =>
-      numeric({ min: 0, 'aria-label': `Index along axis ${axis}` }, index => go(page()?.origin.with(axis, index)))
+      numeric({ min: 0, 'aria-label': `Index along axis ${axis}` }, index =>
+        go(page()?.origin.with(axis, index))
+      )
     );
     corner.replaceChildren(el('span', { class: 'tfnb-label' }, 'From'), ...indices);
   });
 
   const show = whenChanged((values: Values, jump: Jump | null) => {
-    const choices = values.shape.map((size, axis): [string, string] => [String(axis), `axis ${axis} (${size})`]);
+    const choices = values.shape.map((size, axis): [string, string] => [
+      String(axis),
+      `axis ${axis} (${size})`
+    ]);
     controls.hidden = values.shape.every(size => size === 1);
     axisLabels.forEach(label => (label.hidden = !values.axes));
     values.axes?.forEach((axis, side) => setOptions(axes[side], choices, String(axis)));

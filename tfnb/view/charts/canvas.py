@@ -28,7 +28,8 @@ _PROLOGUE = re.compile(r"\A.*?</defs>", re.DOTALL)
 
 def new_figure(width: float, height: float) -> Figure:
     """An empty, transparent figure. Font sizes and line widths in it are in pixels too."""
-    return Figure((width / _DPI, height / _DPI), _DPI, frameon=False, layout="none")
+    no_layout: Any = "none"  # Matplotlib's annotations lack this value.
+    return Figure((width / _DPI, height / _DPI), _DPI, frameon=False, layout=no_layout)
 
 
 def text_width(text: str, size: float = theme.FONT_SIZE) -> float:

@@ -133,13 +133,15 @@ def _integers(counts: Floats) -> list[int]:
 
 
 def _most_common(record: Record) -> Bars:
-    value, pairs = record.value, []
+    value, sketch = record.value, record.sketch
+    found: list[tuple[bytes, int]] = []
     if record.dtype != "string" and value is not None:
         numbers, counts = np.unique(value, return_counts=True)
         common = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
-        pairs = [(str(numbers[n]), int(counts[n])) for n in common]
-    elif record.dtype == "string" and has_distribution(record):
-        sketch = record.sketch
-        found = sketch.most_common(MOST_CATEGORIES) if sketch else summary.most_common(value, MOST_CATEGORIES)
-        pairs = [(shorten(text, 28) or "(empty)", count) for text, count in found]
-    return Bars(0, len(pairs), [count for _, count in pairs], labels=[label for label, _ in pairs])
+        found = [(str(numbers[n]).encode(), int(counts[n])) for n in common]
+    elif value is not None:
+        found = summary.most_common(value, MOST_CATEGORIES)
+    elif record.dtype == "string" and sketch is not None:
+        found = sketch.most_common(MOST_CATEGORIES)
+    labels = [shorten(text, 28) or "(empty)" for text, _ in found]
+    return Bars(0, len(found), [count for _, count in found], labels=labels)

@@ -107,7 +107,7 @@ def _notes(counted: Counted, record: Record, bars: Bars) -> tuple[str, ...]:
 
 def _round_up(count: float) -> int:
     """A round number whose half is whole."""
-    unit = 10 ** int(math.log10(max(count, 1)))
+    unit: int = 10 ** int(math.log10(max(count, 1)))
     steps = (2, 4, 6, 8, 10) if unit == 1 else (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10)
     return next(round(step * unit) for step in steps if step * unit >= count)
 
@@ -162,7 +162,8 @@ def _fill_between(area: Area, xs: Floats, lows: Floats, highs: Floats, alpha: fl
         there, back = np.stack([xs[run] + pad, lows[run]]), np.stack([xs[run] + pad, highs[run]])[:, ::-1]
         outline += [there, back, np.full((2, 1), np.nan)]
     if outline:
-        area.fill(*np.hstack(outline), theme.BLUE, alpha=alpha, gid="band")
+        xs, ys = np.hstack(outline)
+        area.fill(xs, ys, theme.BLUE, alpha=alpha, gid="band")
 
 
 def _category_area(frames: Sequence[Bars | None], selected: Bars, width: int, counts: Scale) -> Area:

@@ -22,12 +22,14 @@ class Smoother:
 
     def __init__(self, series: Series) -> None:
         self._series = series
-        self._start(0.0)
+        self._weight, self._sums = 0.0, (0.0, 0.0)
+        self._indices, self._values = array("q"), array("d")
 
     def at(self, records: Sequence[Record], weight: float) -> Floats:
         held = self._series[:]
         if weight != self._weight or len(self._indices) > 2 * len(held):
-            self._start(weight)
+            self._weight, self._sums = weight, (0.0, 0.0)
+            del self._indices[:], self._values[:]
         seen = self._indices[-1] if self._indices else -1
         total, mass = self._sums
         for record in held[bisect_right(held, seen, key=attrgetter("index")) :]:
@@ -38,7 +40,3 @@ class Smoother:
         self._sums = total, mass
         last = len(self._values) - 1
         return np.array([self._values[min(bisect_left(self._indices, each.index), last)] for each in records])
-
-    def _start(self, weight: float) -> None:
-        self._weight, self._sums = weight, (0.0, 0.0)
-        self._indices, self._values = array("q"), array("d")

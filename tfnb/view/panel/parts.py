@@ -59,7 +59,8 @@ class Parts:
         return self.complete and self._version == self.recording.version
 
     def _detail(self, series: Series, request: Request, seconds: float | None) -> dict[str, Any]:
-        detail = self._details[series] = self._details.pop(series, None) or Detail(self.recording, series)
+        detail = self._details.pop(series) if series in self._details else Detail(self.recording, series)
+        self._details[series] = detail
         if len(self._details) > MOST_SPARES:
             del self._details[next(iter(self._details))]
         part = detail.part(request, seconds)
