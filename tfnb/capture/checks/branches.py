@@ -1,4 +1,9 @@
-"""Builds and widens the `If` ops that keep a tap off the path of a check that passes."""
+"""Builds and widens the `If` ops that keep a tap off the path of a check that passes.
+
+The branch that holds a tap is declared stateless, and the `Assert` stays outside it. tf.data takes a branch's
+word for that, and so treats a `map` as it would untapped: one with no state but asserts runs in parallel, and
+one with no state at all may be dropped.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +59,7 @@ def ask_unless(
     )
     if otherwise:
         result = _add(asking, "SelectV2", [result, asking.ret["result"], names[otherwise]], T=typed)
-    asking.ret["result"], asking.signature.is_stateful = result, True
+    asking.ret["result"] = result
 
     define = node.body.workshop.define
     choice = node.add(

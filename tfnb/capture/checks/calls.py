@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tfnb.capture.private.stacks import Position
+from tfnb.record.cells import CELLS
 
 _OPERATORS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _COMPARERS = {
@@ -25,6 +26,7 @@ _COMPARERS = {
     "equal": "==",
     "not_equal": "!=",
 }
+_BLOCKS = ("if", "elif", "for", "while")
 _OTHER_NAMES = {"verify_tensor_all_finite": "assert_all_finite", "CheckNumerics": "check_numerics"}
 
 
@@ -102,7 +104,7 @@ def find_call(position: Position, check: str, aliased: bool, nth: int | None = N
     `aliased` allows a call by another name. `nth` counts the checks made at `position` before this one.
     """
     file, line = position
-    start, calls = _statement_at("".join(linecache.getlines(file)), line)
+    start, calls = _statement_at(_source(file), line)
     named = [call for call in calls if _OTHER_NAMES.get(_callee(call), _callee(call)) == check]
     on_line = [call for call in named if call.lineno <= line <= (call.end_lineno or 0)]
     # AutoGraph puts all of a statement on its first line.
@@ -118,6 +120,16 @@ def find_call(position: Position, check: str, aliased: bool, nth: int | None = N
 def mentions(position: Position, check: str) -> bool:
     """Whether the statement at `position` calls `check` by its name."""
     return find_call(position, check, aliased=False, nth=0).node is not None
+
+
+def encloses(outer: Position, inner: Position) -> bool:
+    """Whether `inner` is within the `if` or the loop at `outer`, which AutoGraph makes a call of."""
+    (file, start), (inner_file, line) = outer, inner
+    if file != inner_file or not linecache.getline(file, start).lstrip().startswith(_BLOCKS):
+        return False
+    nodes = ast.walk(_parsed(_source(file)))
+    blocks = (node for node in nodes if isinstance(node, ast.If | ast.For | ast.While))
+    return any(block.lineno == start < line <= (block.end_lineno or 0) for block in blocks)
 
 
 def look_up(expression: ast.expr | None, names: Mapping[str, object]) -> object:
@@ -136,6 +148,11 @@ def look_up(expression: ast.expr | None, names: Mapping[str, object]) -> object:
             with suppress(ValueError, TypeError):
                 return ast.literal_eval(expression)
     return None
+
+
+def _source(file: str) -> str:
+    cell = CELLS.get(file)
+    return "\n".join(cell.lines[cell.offset :]) if cell and cell.lines else "".join(linecache.getlines(file))
 
 
 @lru_cache(maxsize=256)
@@ -196,18 +213,17 @@ def _terms(condition: ast.expr) -> Iterator[Term]:
             yield Term(left, _COMPARERS[name], right)
         case ast.Call(args=[operand]) if name in ("is_finite", "isfinite"):
             yield Term(operand, "finite")
-        case _ if (operand := _without_nan(condition)) is not None:
-            yield Term(operand, "not NaN")
+        case _ if (tested := _without_nan(condition)) is not None:
+            yield Term(tested, "not NaN")
         case _:
             yield Term(condition)
 
 
 def _without_nan(condition: ast.expr) -> ast.expr | None:
     """The `x` of `~reduce_any(is_nan(x))`, however that is spelt."""
+    denied = _argument_of(condition, "logical_not")
     if isinstance(condition, ast.UnaryOp) and isinstance(condition.op, ast.Not | ast.Invert):
-        denied: ast.expr | None = condition.operand
-    else:
-        denied = _argument_of(condition, "logical_not")
+        denied = condition.operand
     return _argument_of(_argument_of(denied, "reduce_any", "any") or denied, "is_nan", "isnan")
 
 

@@ -1,15 +1,15 @@
 """Taps the checks of functions and datasets, so that only one that fails calls into Python.
 
-A tap is a `PyFunc` on the failing branch of an `If`. TensorFlow has made that `If` for most asserts, and
-calls it `AssertGuard`; for the others, and for `CheckNumerics`, one is added. The tap records the failure,
-and answers whether to go on. The check itself stays in place and takes that answer as its condition, so what
-it raises is TensorFlow's own error, and one twin serves with `keep_going`, without, and after the capture.
+A tap is a `PyFunc` on the failing branch of an `If`. Most asserts already stand on the failing branch of one,
+called `AssertGuard`, and there the tap adds nothing to a check that passes. The tap records the failure and
+answers whether to go on. The check itself stays in place and takes that answer as its condition, so what it
+raises is TensorFlow's own error, and one twin serves with `keep_going`, without, and after the capture.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -54,12 +54,10 @@ class _Tap:
 def _tap_check(node: Node) -> None:
     check, workshop = _read(node), node.body.workshop
     token = workshop.token(_Tap(workshop.sink, node, check.explainer))
-    if (guard := _guard_of(node)) is not None:
-        operands = branches.carry_into(node.body, guard, check.tensors)
-        verdict = node.add("PyFunc", operands, token=token, Tin=[v.dtype for v in operands], Tout=[tf.bool])
-        node.proto.input[0] = verdict.output().ref
-    elif node.op == "Assert":
-        node.proto.input[0] = branches.ask_unless(node, node.inputs[0], token, check.tensors).ref
+    if node.op == "Assert":
+        guard = _guard_of(node)
+        operands = check.tensors if guard is None else branches.carry_into(node.body, guard, check.tensors)
+        node.proto.input[0] = branches.ask_unless(node, node.inputs[0], token, operands).ref
     else:
         _tap_numerics(node, token, check.tensors)
 
@@ -69,6 +67,8 @@ def _tap_numerics(node: Node, token: str, operands: Sequence[Value]) -> None:
     checked, dtype = node.inputs[0], node.inputs[0].dtype
     suspect = branches.ask_unless(node, _surely_finite(node, checked), token, operands, otherwise=checked)
     node.proto.input[0] = suspect.ref
+    if _is_instrumentation(node):
+        return
     passed = node.add("Identity", [checked], T=dtype)
     node.body.redirect(node.output(), passed.output())
     passed.wait_for(node)
@@ -77,7 +77,7 @@ def _tap_numerics(node: Node, token: str, operands: Sequence[Value]) -> None:
 def _surely_finite(node: Node, tensor: Value) -> Value:
     """A finite sum proves every element finite, and takes less time than `CheckNumerics` does."""
     dtype = tensor.dtype
-    whole, axis = (node.add("Const", value=np.int32([i]), dtype=tf.int32).output() for i in (-1, 0))
+    whole, axis = (node.add("Const", value=np.array([i], np.int32), dtype=tf.int32).output() for i in (-1, 0))
     flat = node.add("Reshape", [tensor, whole], T=dtype, Tshape=tf.int32).output()
     if dtype == tf.float16:  # Its sums overflow too easily.
         return node.add("All", [node.add("IsFinite", [flat], T=dtype).output(), axis], Tidx=tf.int32).output()
@@ -98,13 +98,19 @@ def _notice_dropped(node: Node) -> None:
 def _read(node: Node) -> Check[Value]:
     """The check, in tensors of the body that holds the op or, if it has one, its guard."""
     anchor = _guard_of(node) or node
-    trace, nth = _written_at(anchor), _rank_on_its_line(anchor)
+    trace, nth = _written_at(anchor), 0 if _is_instrumentation(node) else _rank_on_its_line(anchor)
     if node.op != "Assert":
         return read_numerics(
             node.name, node.inputs[0], node.attr("message").decode(errors="replace"), trace, nth
         )
     condition, *data = [(value.outer or value) if anchor is not node else value for value in node.inputs]
     return read_assert(anchor.name, condition, data, trace, nth)
+
+
+def _is_instrumentation(node: Node) -> bool:
+    """Whether `enable_check_numerics` made it. There are thousands of those, and nothing reads them."""
+    producer = node.inputs[0].producer
+    return producer is not None and producer.op == "DebugNumericSummaryV2"
 
 
 def _guard_of(node: Node) -> Node | None:
@@ -120,9 +126,8 @@ def _written_at(node: Node) -> list[Position]:
     another call than the one that fails, so each function's part of the stack is taken from its own node.
     """
     body, trace = node.body, node.trace
-    ends = [value.ref for value in body.arguments] + [
-        ref.partition(":")[0] for ref in body.proto.ret.values()
-    ]
+    results = [ref.partition(":")[0] for ref in islice(body.proto.ret.values(), 1)]
+    ends = results + [argument.name for argument in body.proto.signature.input_arg[:1]]
     outside = [found for name in ends if body.debug_info and (found := node_trace(body.debug_info, name))]
     pairs = zip(reversed(trace), reversed(min(outside, key=len, default=[])), strict=False)
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

@@ -3,16 +3,17 @@
 A session's graph cannot be edited, so its checks are worked around:
 
 - Operands that nothing could have changed are fetched again after a failure, which costs a passing run
-  nothing. Others, such as an iterator's batch, must be watched in every run.
-- To keep going, a check is cut out of the run by feeding or connecting tensors, and its operands are fetched.
+  nothing. Others, such as an iterator's batch, must be watched in every run (`session_watches`).
+- To keep going, a check is cut out of the run by feeding or connecting tensors, and its operands are fetched
+  (`bypass`).
 """
 
 from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Set
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,10 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfnb.capture.checks import wording
-from tfnb.capture.checks.walk import Check, read_assert, read_numerics
-from tfnb.capture.private.sessions import function_definition, is_in_branch, is_stateful
+from tfnb.capture.checks.walk import Check, plain, read_assert, read_numerics
+from tfnb.capture.private.sessions import Request, function_definition, is_in_branch, is_stateful
 from tfnb.capture.private.stacks import Position
+from tfnb.capture.sessions.reach import ops_run_by, trace_of, within
 
 NUMERICS = ("CheckNumerics", "CheckNumericsV2")
 _LOGIC: dict[str, Callable[..., Any]] = {
@@ -52,11 +54,8 @@ class Tensor:
 
     @property
     def constant(self) -> NDArray[Any] | None:
-        if (producer := self.producer) is not None and producer.op in ("Identity", "Switch", "Enter"):
-            return producer.inputs[0].constant
-        return (
-            tf.make_ndarray(self.tensor.op.get_attr("value")) if producer and producer.op == "Const" else None
-        )
+        op = (origin := plain(self)).tensor.op
+        return tf.make_ndarray(op.get_attr("value")) if origin.producer and op.type == "Const" else None
 
     @property
     def dtype(self) -> Any:
@@ -66,7 +65,7 @@ class Tensor:
 @dataclass(frozen=True, slots=True)
 class Op:
     op: str
-    inputs: list[Tensor]
+    inputs: list[Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,18 +77,30 @@ class _Literal:
     dtype: Any = tf.string
 
 
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The name of a check's op or guard, its stack, and how many of its kind that stack made before it."""
+
+    name: str
+    trace: tuple[Position, ...]
+    nth: int
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class SessionCheck:
     """A check in a session's graph. `tensors` are all that it takes to judge and explain it."""
 
     op: Any
+    origin: Origin
     check: Check[Any]
     condition: Tensor | None
     repeatable: bool
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [*self.check.tensors, *filter(None, [self.condition]), *self._behind_condition]
+        if self.condition is None or self.check.decidable:
+            return self.check.tensors
+        return [*self.check.tensors, self.condition, *self._behind_condition]
 
     @property
     def decidable(self) -> bool:
@@ -115,23 +126,26 @@ class SessionCheck:
         return not any(is_in_branch(tensor.tensor.op, self.op.graph) for tensor in self.tensors)
 
 
-def checks_run_by(graph: Any, ends: list[Any], fed: Set[str]) -> list[SessionCheck]:
-    """The checks among the ops `ends` and their ancestors, in the order in which they were made."""
-    running = _ancestors(ends, fed)
-    if not any(map(is_check, running)):
-        return []
-    ops = graph.get_operations()
-    history = _History([op for op in ops if op in running], fed)
-    found, made = [], Counter[tuple[str, tuple[Position, ...]]]()
-    for op in filter(is_check, ops):
-        trace = [(frame.filename, frame.lineno) for frame in reversed(op.traceback)]
-        trace = [position for position in trace if not position[0].startswith(_TENSORFLOW)]
-        made[kind := (wording.scope_kind(op.name), tuple(trace))] += 1
-        if op in running:
-            check, condition = _read(op, fed, trace, made[kind] - 1)
-            tensors = [*check.tensors, *filter(None, [condition])]
-            found.append(SessionCheck(op, check, condition, history.repeats(op, tensors)))
-    return found
+def checks_run_by(graph: Any, request: Request) -> tuple[list[SessionCheck], list[Origin]]:
+    """The checks that a run executes: those of the graph itself, and those within functions that it calls."""
+    running, fed = ops_run_by(graph, request), set(request.feeds)
+    ops = [op for op in graph.get_operations() if op in running]
+    found = []
+    if any(map(is_check, ops)):
+        history = _History(ops, fed)
+        for op, origin in _numbered(filter(is_check, graph.get_operations())):
+            if op in running:
+                check = SessionCheck(op, origin, *_read(op, fed, origin), repeatable=False)
+                found.append(
+                    replace(check, repeatable=check.fetchable and history.repeats(op, check.tensors))
+                )
+    called = dict.fromkeys(
+        inner
+        for op in ops
+        for function, inner in within(graph, op, {"Assert", "If", *NUMERICS})
+        if function and "AssertGuard_false" not in function and is_check(inner)
+    )
+    return found, [origin for _, origin in _numbered(called)]
 
 
 def is_old_guard(op: Any) -> bool:
@@ -143,14 +157,23 @@ def is_check(op: Any) -> bool:
     return op.type in ("Assert", *NUMERICS) or (op.type == "If" and "AssertGuard" in op.name.split("/")[-1])
 
 
-def _read(op: Any, fed: Set[str], trace: list[Position], nth: int) -> tuple[Check[Any], Tensor | None]:
+def _numbered(checks: Iterable[Any]) -> Iterator[tuple[Any, Origin]]:
+    made = Counter[tuple[str, tuple[Position, ...]]]()
+    for op in checks:
+        trace = tuple(position for position in trace_of(op) if not position[0].startswith(_TENSORFLOW))
+        kind = wording.scope_kind(op.name), trace
+        yield op, Origin(op.name, trace, made[kind])
+        made[kind] += 1
+
+
+def _read(op: Any, fed: Set[str], origin: Origin) -> tuple[Check[Any], Tensor | None]:
     tensors = [t.op.inputs[0] if is_old_guard(op) and t.op.type == "Switch" else t for t in op.inputs]
     inputs = [Tensor(tensor.name, tensor, fed) for tensor in tensors]
     if op.type in NUMERICS:
         message = op.get_attr("message").decode(errors="replace")
-        return read_numerics(op.name, inputs[0], message, trace, nth), None
+        return read_numerics(op.name, inputs[0], message, origin.trace, origin.nth), None
     data = inputs[1:] if op.type == "Assert" else list(_guarded_data(op, inputs[1:]))
-    return read_assert(op.name, inputs[0], data, trace, nth), inputs[0]
+    return read_assert(op.name, inputs[0], data, origin.trace, origin.nth), inputs[0]
 
 
 def _guarded_data(guard: Any, passed: list[Tensor]) -> Iterator[Any]:
@@ -166,15 +189,6 @@ def _guarded_data(guard: Any, passed: list[Tensor]) -> Iterator[Any]:
 
 def _parents(op: Any, fed: Set[str]) -> list[Any]:
     return [*(tensor.op for tensor in op.inputs if tensor.name not in fed), *op.control_inputs]
-
-
-def _ancestors(ends: list[Any], fed: Set[str]) -> set[Any]:
-    found, unvisited = set(ends), list(ends)
-    while unvisited:
-        new = set(_parents(unvisited.pop(), fed)) - found
-        found |= new
-        unvisited += new
-    return found
 
 
 class _History:

@@ -1,7 +1,7 @@
 """Explains the checks that fail in `Session.run`, and keeps going past them.
 
-`session_graph` says how the operands of each check can be had. A check within a function that the graph
-calls, such as the body of a loop or of a dataset's `map`, is out of reach and is left to `untapped`.
+`session_graph` says how the operands of each check can be had. A check within a function that the session
+does not inline, such as that of a dataset's `map`, is out of reach and is left to `untapped`.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from tfnb.capture import sources
 from tfnb.capture.checks import untapped, wording
 from tfnb.capture.checks.bypass import Bypass
 from tfnb.capture.checks.session_graph import SessionCheck, Tensor, checks_run_by
+from tfnb.capture.checks.session_watches import Watch, watches_for
 from tfnb.capture.hooks import Sink
 from tfnb.capture.private.session_checks import Around, Execute, Step, around_steps
 from tfnb.capture.private.sessions import RunOptions
@@ -38,19 +39,16 @@ class _Plan:
 
     bypass: Bypass | None
     repeated: list[SessionCheck]
-    watched: list[SessionCheck]
+    watches: list[Watch]
 
     @classmethod
     def of(cls, step: Step, keep_going: bool) -> _Plan:
-        graph = step.session.graph
-        ends = [graph.get_tensor_by_name(name).op for name in step.fetches]
-        checks = checks_run_by(
-            graph, ends + list(map(graph.get_operation_by_name, step.targets)), {*step.feeds}
-        )
+        checks, called = checks_run_by(step.session.graph, step.request)
         bypass = Bypass.of(checks, step) if keep_going and checks else None
         left = [check for check in checks if bypass is None or check not in bypass.checks]
-        repeated = [check for check in left if check.repeatable and check.fetchable]
-        return cls(bypass, repeated, [check for check in left if check not in repeated])
+        watched = called + [check.origin for check in left if not check.repeatable]
+        watches = watches_for(watched, step if bypass is None else _without_checks(step, bypass)[0])
+        return cls(bypass, [check for check in left if check.repeatable], list(watches))
 
 
 @contextmanager
@@ -69,13 +67,13 @@ class _Route:
             return None
         with recorder.guard("reading a session's checks"):
             plans, keep_going = self._plans.setdefault(step.session, {}), recorder.options.keep_going
-            key = (tuple(step.fetches), tuple(step.targets), frozenset(step.feeds), keep_going)
+            key = step.request, keep_going
             if len(plans) >= _MAX_PLANS:
                 plans.clear()
             if key not in plans:
                 plans[key] = _Plan.of(step, keep_going)
             # One folder for each thread, since a session optimises its graph anew for other watches.
-            folder = f"{self._root}/{threading.get_ident()}" if plans[key].watched else ""
+            folder = f"{self._root}/{threading.get_ident()}" if plans[key].watches else ""
             return partial(_run, recorder, plans[key], folder)
         return None
 
@@ -87,17 +85,17 @@ class _Route:
 
 
 def _run(recorder: Recorder, plan: _Plan, folder: str, step: Step, execute: Execute) -> list[Any]:
+    watching = _watching(step, plan.watches, folder) if folder else step
     try:
-        watching = _watching(step, plan.watched, folder) if folder else step
-        return (
-            execute(watching) if plan.bypass is None else _run_past(recorder, plan.bypass, watching, execute)
-        )
+        if plan.bypass is None:
+            return execute(watching)
+        return _run_past(recorder, plan.bypass, watching, execute)
     except tf.errors.InvalidArgumentError as error:
         if untapped.is_failed_check(error.message):
             with recorder.guard(_EXPLAINING):
                 explained = [_repeat(recorder, check, step, execute) for check in plan.repeated]
                 written = dumps.read_dumps(folder) if folder else []
-                explained += [_look_back(recorder, check, step, written) for check in plan.watched]
+                explained += [_look_back(recorder, watch, written) for watch in plan.watches]
                 if not any(explained):
                     untapped.report(recorder, error.message, sys._getframe())
         raise
@@ -107,10 +105,8 @@ def _run(recorder: Recorder, plan: _Plan, folder: str, step: Step, execute: Exec
 
 
 def _run_past(recorder: Recorder, bypass: Bypass, step: Step, execute: Execute) -> list[Any]:
-    operands = [name for check in bypass.checks for name in _to_get(check, step) if not bypass.hides(name)]
-    origins = {name: bypass.origin(name) for name in (*step.fetches, *operands)}
-    fetches = list(dict.fromkeys(origin for origin in origins.values() if origin not in step.feeds))
-    known = {**step.feeds, **dict(zip(fetches, execute(bypass.applied(step, fetches)), strict=True))}
+    other, origins = _without_checks(step, bypass)
+    known = {**step.feeds, **dict(zip(other.fetches, execute(other), strict=True))}
     known |= {name: known[origin] for name, origin in origins.items()}
     with recorder.guard(_EXPLAINING):
         for check in bypass.checks:
@@ -118,11 +114,17 @@ def _run_past(recorder: Recorder, bypass: Bypass, step: Step, execute: Execute) 
     return [known[name] for name in step.fetches]
 
 
-def _watching(step: Step, checks: Sequence[SessionCheck], folder: str) -> Step:
+def _without_checks(step: Step, bypass: Bypass) -> tuple[Step, dict[str, str]]:
+    """The step to run, and for each tensor that is wanted the fetch or feed that has its value."""
+    operands = [name for check in bypass.checks for name in _to_get(check, step) if not bypass.hides(name)]
+    origins = {name: bypass.origin(name) for name in (*step.fetches, *operands)}
+    fetches = dict.fromkeys(origin for origin in origins.values() if origin not in step.feeds)
+    return bypass.applied(step, list(fetches)), origins
+
+
+def _watching(step: Step, watches: Sequence[Watch], folder: str) -> Step:
     options = RunOptions.FromString(step.options)
-    dumps.add_watches(
-        options, dict.fromkeys(name for check in checks for name in _to_get(check, step)), folder
-    )
+    dumps.add_watches(options, dict.fromkeys(name for watch in watches for name in watch.tensors), folder)
     return replace(step, options=options.SerializeToString())
 
 
@@ -135,14 +137,10 @@ def _repeat(recorder: Recorder, check: SessionCheck, step: Step, execute: Execut
     return False
 
 
-def _look_back(recorder: Recorder, check: SessionCheck, step: Step, written: list[dumps.Dump]) -> bool:
-    """In a loop each turn has left a dump, except of what does not change."""
-    turns = {name: [dump for dump in written if dump.tensor == name] for name in _to_get(check, step)}
-    count = max(map(len, turns.values()), default=1) if all(turns.values()) else 0
-    known = (
-        {name: each[min(turn, len(each) - 1)].load() for name, each in turns.items()} for turn in range(count)
-    )
-    return any(_judge(recorder, check, {**step.feeds, **values}, raised=True) for values in known)
+def _look_back(recorder: Recorder, watch: Watch, written: list[dumps.Dump]) -> bool:
+    if (failure := watch.failure(written)) is not None:
+        watch.explainer.report(recorder, *failure, sources.user_lines(sources.live_trace()), raised=True)
+    return failure is not None
 
 
 def _to_get(check: SessionCheck, step: Step) -> list[str]:

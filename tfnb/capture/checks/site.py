@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from tfnb.capture import sources
-from tfnb.capture.checks.calls import Call
+from tfnb.capture.checks.calls import Call, encloses
 from tfnb.capture.private.stacks import Position
 from tfnb.record.cells import locate
 from tfnb.record.failure import Failure
 from tfnb.record.source import Source
 
 _MAX_CALLERS = 8
+_MAGIC = ("%%", "get_ipython().run_cell_magic(")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +30,12 @@ class Site:
     @classmethod
     def at(cls, check: str, trace: Sequence[Position], call: Call, own: bool) -> Site:
         """`trace` starts at the code that called the check."""
-        lines = list(sources.user_lines(trace))
+        users = [position for position in trace if sources.is_users(position[0])]
+        blocks = {outer for inner, outer in pairwise(users) if encloses(outer, inner)}
+        lines = list(sources.user_lines(position for position in trace if position not in blocks))
         if own and call.node is not None:  # AutoGraph knows only the first line of a statement.
             lines[0] = locate(trace[0][0], call.node.lineno)
-        return cls(check, tuple(lines), call, own)
+        return cls(check, tuple(dict.fromkeys(lines)), call, own)
 
     @property
     def source(self) -> Source | None:
@@ -47,7 +51,8 @@ class Site:
         if not self.own and message not in headline and self.check != "enable_check_numerics":
             says_it_all = any(value and str(value) in re.findall(r"\d+", message) for value in found.values)
             headline = message if says_it_all else f"{message.rstrip('.:')}: {headline}"
-        explanation = replace(found.explanation, headline=headline, callers=self.lines[1 : 1 + _MAX_CALLERS])
+        callers = [line for line in self.lines[1:] if not line.text.startswith(_MAGIC)]
+        explanation = replace(found.explanation, headline=headline, callers=tuple(callers[:_MAX_CALLERS]))
         return replace(
             found,
             check=self.check,

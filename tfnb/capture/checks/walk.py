@@ -34,7 +34,7 @@ _RELATIONS = {
     "Equal": "==",
     "NotEqual": "!=",
 }
-_TRANSPARENT = ("Identity", "Squeeze", "Switch")
+_TRANSPARENT = ("Identity", "Switch", "Enter")
 
 
 class Op(Protocol):
@@ -115,11 +115,13 @@ def read_assert(name: str, condition: T, data: Sequence[T], trace: Sequence[Posi
 
 def read_numerics(name: str, checked: T, message: str, trace: Sequence[Position], nth: int) -> Check[T]:
     """The check of a `CheckNumerics` op."""
-    all_finite = "VerifyFinite" in name or (bool(trace) and mentions(trace[0], "assert_all_finite"))
-    site = read_site("assert_all_finite" if all_finite else "check_numerics", name, trace, nth)
-    check, message, subject = wording.numerics(site.check, message, site.call.x)
-    if subject != site.call.x:  # TensorFlow added it.
+    check, message, subject = wording.numerics("check_numerics", message, "")
+    if subject:  # TensorFlow has added it.
         site = Site.at(check, trace, Call(), own=False)
+    else:
+        all_finite = "VerifyFinite" in name or (bool(trace) and mentions(trace[0], "assert_all_finite"))
+        site = read_site("assert_all_finite" if all_finite else check, name, trace, nth)
+        subject = site.call.x
     if (summary := _made_by(checked, "DebugNumericSummaryV2")) is not None:
         checked = summary[0]
     explainer = Explainer(
@@ -166,8 +168,7 @@ class _Reader(Generic[T]):
         terms: Sequence[Term | None] = self._call.terms if self._check == "Assert" else []
         terms = terms if len(terms) == len(parts) else [None] * len(parts)
         return [
-            self._claim(part, term, part == _plain(condition))
-            for part, term in zip(parts, terms, strict=True)
+            self._claim(part, term, part == plain(condition)) for part, term in zip(parts, terms, strict=True)
         ]
 
     def _claim(self, part: T, term: Term | None, whole: bool) -> Claim | None:
@@ -232,7 +233,7 @@ class _Reader(Generic[T]):
 
 
 def _conjuncts(condition: T) -> Iterator[T]:
-    condition = _plain(condition)
+    condition = plain(condition)
     if (reduced := _made_by(condition, "All")) is not None:
         yield from _conjuncts(reduced[0])
     elif (sides := _made_by(condition, "LogicalAnd")) is not None:
@@ -241,9 +242,10 @@ def _conjuncts(condition: T) -> Iterator[T]:
         yield condition
 
 
-def _plain(tensor: T) -> T:
+def plain(tensor: T) -> T:
+    """The tensor that `tensor` merely passes on."""
     inputs = _made_by(tensor, *_TRANSPARENT)
-    return tensor if inputs is None else _plain(inputs[0])
+    return tensor if inputs is None else plain(inputs[0])
 
 
 def _made_by(tensor: T, *ops: str) -> list[T] | None:

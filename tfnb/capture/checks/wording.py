@@ -85,7 +85,8 @@ def numerics(check: str, message: str, subject: str) -> tuple[str, str, str]:
     if found := _INSTRUMENTED.search(message):
         return "enable_check_numerics", f"{found[1]} gave NaN or Inf", f"{found[1]} output"
     if message.startswith(_IN_GRADIENT):
-        return check, message.removeprefix(_IN_GRADIENT).strip(), "gradient"
+        quoted = message.removeprefix(_IN_GRADIENT).strip()  # TensorFlow has formatted it as bytes.
+        return check, re.sub(r"^b(['\"])(.*)\1$", r"\2", quoted), "gradient"
     return check, message, subject
 
 

@@ -31,7 +31,7 @@ from tensorflow.python.util import dispatch
 from tfnb.capture.hooks import wrapped
 
 _CHECK_MODULES = {module.__name__ for module in (check_ops, control_flow_assert, numerics)}
-_INSIDE = ("tensorflow.", __name__)
+_NOT_FINITE = "Tensor had"
 _PLUMBING = (
     "tensorflow.python.util.",
     "tensorflow.python.autograph.impl.",
@@ -118,8 +118,12 @@ def _constructor(original: Callable[..., None], listener: Listener) -> Callable[
     # `OpError.__reduce__` reads the names of these parameters.
     def __init__(self: object, node_def: object, op: object, message: str, *args: object) -> None:
         original(self, node_def, op, message, *args)
-        maker = sys._getframe(1)
-        inside = takewhile(lambda frame: _module(frame).startswith(_INSIDE), islice(_outward(maker), 12))
+        maker = next(_outward(sys._getframe()))
+        if _function(maker) == "_create_c_op":  # It becomes a `ValueError`, which the dispatcher sees.
+            return
+        inside = takewhile(
+            lambda frame: _module(frame).startswith("tensorflow."), islice(_outward(maker), 12)
+        )
         if found := next((frame for frame in inside if _function(frame) in _VALUE_CHECKS), None):
             # The runtime makes some errors itself, and could not bear another in their place.
             numerics, in_python = found.f_globals is vars(gen_array_ops), _function(maker) != "quick_execute"
@@ -137,7 +141,7 @@ def _is_from_graph(maker: FrameType) -> bool:
     functions = [frame.f_code.co_name for frame in islice(_outward(maker), 20)]
     if _module(maker) == "tensorflow.python.client.session":
         return functions[0] == "_call_tf_sessionprun" or not {"_do_run", "_do_call"} & {*functions}
-    return functions[functions[0] == "_status_to_exception"] in ("quick_execute", "raise_from_not_ok_status")
+    return not {"quick_execute", "raise_from_not_ok_status"}.isdisjoint(functions[:2])
 
 
 class _Dispatcher:
@@ -169,7 +173,12 @@ class _Diverting:
 
 def _retrying(raise_error: Callable[..., None]) -> Callable[..., None]:
     """If its fast path neither raises nor returns a result, `check_numerics` goes on to its slow one."""
-    return (lambda *_: None) if _function(sys._getframe(2)).startswith("check_numerics") else raise_error
+
+    def retry(status: Any, name: object) -> None:
+        if _NOT_FINITE not in status.message:
+            raise_error(status, name)
+
+    return retry if _function(sys._getframe(2)).startswith("check_numerics") else raise_error
 
 
 def _forgiving(execute: Callable[..., object]) -> Callable[..., object]:
@@ -178,7 +187,9 @@ def _forgiving(execute: Callable[..., object]) -> Callable[..., object]:
     def forgive(*args: object, inputs: list[Any], **keywords: object) -> object:
         try:
             return execute(*args, inputs=inputs, **keywords)
-        except tf.errors.InvalidArgumentError:
+        except tf.errors.InvalidArgumentError as error:
+            if _NOT_FINITE not in error.message:
+                raise
             return [tf.identity(inputs[0])]
 
     return forgive if _function(sys._getframe(2)).startswith("check_numerics") else execute
@@ -215,8 +226,10 @@ def _failing(found: FrameType, above: FrameType, name: str = "", skippable: bool
 
 
 def _outward(frame: FrameType | None) -> Iterator[FrameType]:
+    """`frame` and its callers, as they would be without tfnb's hooks."""
     while frame is not None:
-        yield frame
+        if not _module(frame).startswith("tfnb.capture."):
+            yield frame
         frame = frame.f_back
 
 

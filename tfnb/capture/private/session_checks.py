@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.client import session as sessions
 
 from tfnb.capture.hooks import wrapped
 from tfnb.capture.private.checks import diverted, drop_own_frames
+from tfnb.capture.private.sessions import Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +29,10 @@ class Step:
     options: bytes = b""  # A serialised `RunOptions`.
     metadata: Any = None
     connections: Mapping[str, str] = field(default_factory=dict)  # Readers of each key read its value.
+
+    @property
+    def request(self) -> Request:
+        return Request(tuple(sorted(self.feeds)), tuple(self.fetches), tuple(self.targets))
 
 
 Execute = Callable[[Step], list[Any]]
@@ -64,10 +68,14 @@ def around_steps(choose: Callable[[Step], Around | None]) -> Iterator[None]:
                 c_api.TF_GetBuffer(options) if options else b"",
                 metadata,
             )
+
+            def execute_any(other: Step) -> Any:
+                given = (handle, targets, fetches, feeds, options, metadata)
+                return original(session, *given) if other is step else execute(other)
+
             try:
-                if handle is None and (around := choose(step)) is not None:
-                    return around(step, execute)
-                return original(session, handle, targets, fetches, feeds, options, metadata)
+                around = choose(step) if handle is None else None
+                return execute_any(step) if around is None else around(step, execute_any)
             except BaseException as error:
                 drop_own_frames(error)
                 raise

@@ -65,14 +65,13 @@ def bound(
     if offenders is None or failure is None or _is_nan(difference.at(offenders.first)):
         return failure
     sizes = (0, 0) if values is None else (values[0].size, values[1].size)
-    order = slice(None, None, -1 if _bound_comes_first(texts, sizes) else 1)
-    side = _OUT_OF_BOUNDS[relation if order.step == 1 else MIRRORED[relation]]
+    subject, limit = (1, 0) if _bound_comes_first(texts, sizes) else (0, 1)
+    side, at = _OUT_OF_BOUNDS[MIRRORED[relation] if subject else relation], offenders.first
     if values is None:
-        subject, limit = texts[order]
-        headline = offenders.like(f"{subject} {side} {limit}: {difference.quote(offenders.first)}")
+        headline = offenders.like(f"{texts[subject]} {side} {texts[limit]}: {difference.quote(at)}")
     else:
-        x, y = map(Operand, texts[order], values[order])
-        headline = offenders.like(f"{x.quote(offenders.first)} {side}, {y.quote(offenders.first)}")
+        x, y = (Operand(texts[which], values[which]) for which in (subject, limit))
+        headline = offenders.like(f"{x.quote(at)} {side}, {y.quote(at)}")
     return replace(failure, explanation=replace(failure.explanation, headline=headline))
 
 
@@ -137,7 +136,8 @@ def all_true(mask: Operand) -> Failure | None:
 
 def untrue(condition: str, data: list[NDArray[Any]]) -> Failure:
     """A condition whose operands are out of reach. The data that came with it is all there is to show."""
-    shown = " ".join(map(_brief, data))
+    condition = "" if condition == "False" else condition
+    shown = " ".join(_brief(item).strip() for item in data).strip()
     claim = Operand(condition or "The condition", np.asarray(False)).name() + " is false"
     headline = f"{claim}: {shown}" if condition and shown else shown or claim
     return Failure(check="", explanation=Explanation(headline, condition))
