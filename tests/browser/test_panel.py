@@ -232,6 +232,22 @@ def test_users_text_stays_text(book):
     assert panel.root.locator("img, mjx-container").count() == 0
 
 
+def test_a_chart_that_fails_says_so_and_can_be_tried_again(book, panel):
+    book.execute("from tfnb.view.charts import histogram\nsaved = histogram.draw_histogram")
+    book.execute("histogram.draw_histogram = None")
+    try:
+        panel.control("Scale").select_option("log")
+        expect(panel.root).to_contain_text("tfnb failed to show this (TypeError")
+        panel.select("loss")
+        expect(panel.chart.locator(".curve")).to_be_attached()
+        panel.select("w")
+        panel.settled()
+    finally:
+        book.execute("histogram.draw_histogram = saved")
+    panel.button("Reset its settings").click()
+    assert panel.settled().counts() == numpy_counts(STEPS - 1)
+
+
 def test_many_series_can_be_filtered_past_the_first_page(book):
     panel = show(book, "Run(recording_of({f'layer{n}/bias': [0.0, n] for n in range(700)}))")
     expect(panel.rows).to_have_count(500)

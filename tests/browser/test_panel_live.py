@@ -28,6 +28,7 @@ TRAINING = """
 @contextmanager
 def running(book, source):
     """A cell that runs for as long as the test needs it to."""
+    book.errors.clear()  # Notebook 7 has one of its own as it starts.
     index = only_cell(book, source)
     book.start(index)
     try:

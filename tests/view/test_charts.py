@@ -11,7 +11,7 @@ import matplotlib
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from PIL import Image
@@ -228,11 +228,10 @@ def tensors(sizes):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("sizes", [st.just(()), st.integers(0, 40)], ids=["scalars", "tensors"])
-@settings(max_examples=80)
 @given(data=st.data(), request_=REQUESTS)
 def test_any_numbers_can_be_drawn_with_any_settings(sizes, data, request_):
     detail = detail_of(
-        {"x": data.draw(tensors(sizes)), "y": data.draw(tensors(sizes))}, series="x", **request_
+        {"x": data.draw(tensors(sizes)), "y": data.draw(tensors(sizes))}, series="x", tab="chart", **request_
     )
     assert not {"fault", "problem"} & set(detail), detail
     if "chart" in detail:

@@ -43,6 +43,15 @@ def test_a_weight_matrix_opens_on_its_histogram_and_a_photograph_on_its_image():
     assert detail_of({"photo": [ramp]})["tab"] == "images"
 
 
+def test_one_print_of_a_few_elements_opens_on_its_values():
+    assert [detail_of({"x": [np.arange(6.0)] * prints})["tab"] for prints in (1, 2)] == ["values", "chart"]
+
+
+def test_the_numbers_of_a_print_far_from_zero_have_digits_enough_to_differ():
+    facts = detail_of({"x": [np.array([1234.5001, 1234.5003])]})["frames"][0][3]
+    assert facts == "mean 1234.5002\tstd 0.0001\tmin 1234.5001\tmax 1234.5003"
+
+
 def test_the_flags_give_the_starting_bins_and_crop():
     with Browser(
         recording_of({"x": [np.zeros((20, 30, 3)) + normals(1, 3)]}, bins=7, crop=(5, 6))

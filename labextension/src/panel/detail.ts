@@ -12,23 +12,31 @@ import { valuesView } from './values';
 export function detailView(store: Store): Component {
   const chart = chartView(store);
   const remark = el('div', { class: 'tfnb-remark' });
+  const retry = button('Reset its settings', () => store.reset());
   const controls = chartControls(store, chart.node);
   const body = [chart, valuesView(store), imagesView(store)];
   const [top, numbers, slider] = [title(store), facts(store), scrubber(store)];
-  const pane = el('div', { class: 'tfnb-pane', role: 'tabpanel' }, ...body.map(part => part.node), remark);
+  const pane = el(
+    'div',
+    { class: 'tfnb-pane', role: 'tabpanel' },
+    ...body.map(part => part.node),
+    remark,
+    retry
+  );
   const node = el('div', { class: 'tfnb-detail' }, top.node, numbers.node, pane, slider.node, controls.node);
 
-  // Whatever stands above the slider may grow but not shrink, or the slider would slip from under the mouse.
-  slider.node.addEventListener('pointerdown', () => (pane.style.minHeight = `${pane.offsetHeight}px`));
-  slider.node.addEventListener('pointerup', () => (pane.style.minHeight = ''));
+  // Under values or images, whose height changes from print to print, the slider would slip from the mouse.
+  const place = whenChanged((below: boolean) => pane[below ? 'after' : 'before'](slider.node));
 
   const update = () => {
     const { detail, request } = store;
     node.hidden = !detail;
     if (detail) {
-      const drawing = detail.tab !== null && !detail[detail.tab] && !detail.problem;
+      const drawing = detail.tab !== null && !detail[detail.tab] && !detail.problem && !detail.remark;
       node.classList.toggle('tfnb-stale', (request.series ?? detail.name) !== detail.name);
       pane.setAttribute('aria-busy', String(!detail.complete || store.pending));
+      place(detail.tab === 'chart');
+      retry.hidden = !detail.problem;
       remark.classList.toggle('tfnb-placeholder', drawing);
       setText(remark, drawing ? 'Drawing…' : (detail.problem ?? detail.remark ?? ''));
       [top, numbers, ...body, slider, controls].forEach(part => part.update());

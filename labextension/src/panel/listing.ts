@@ -95,7 +95,9 @@ function fill(option: HTMLElement, [name, signature, spark, badge, level]: Row):
     option.append(
       ...['name', 'signature', 'spark', 'badge'].map(part => el('span', { class: `tfnb-${part}` }))
     );
-    setText(option.children[0], name);
+    // Long names differ at their end, so it is their middle that is left out.
+    const ending = /.{0,14}$/su.exec(name)?.index ?? 0;
+    option.children[0].append(el('span', {}, name.slice(0, ending)), el('span', {}, name.slice(ending)));
   }
   option.dataset.level = level;
   setText(option.children[1], signature);

@@ -97,6 +97,11 @@ export class Store implements Receiver {
     }
   }
 
+  reset(): void {
+    this.request.bins = null;
+    this.adjust({ ...UNTOUCHED, tab: this.request.tab });
+  }
+
   /** Show a series at `tick`; by default, at the step that is on show. */
   select(series: string, tick?: number): void {
     this.carried =

@@ -13,6 +13,7 @@ from tfnb.view.charts.scale import Floats, Scale
 from tfnb.view.charts.settings import Settings, Span
 
 _MOST_WHOLE = 64  # Integers in a range up to this long get a bar each.
+_MOST_SORTED = 1 << 18  # Elements. Finding the distinct values of more would be slow.
 _CRAMPED = 1 / 10  # A print with less of the axis than this is hard to read.
 
 
@@ -44,14 +45,16 @@ def frame(
     scale = symlog if automatic or settings.scale == "symlog" else linear
     if scale is linear and not narrowed and settings.overlay is None:
         return scale.padded(), Binning("own", settings.bins)
-    return scale if settings.zoom else scale.padded(), Binning("shared", settings.bins, scale)
+    if settings.zoom is not None:
+        return scale, Binning("shared", settings.bins, scale)
+    return scale.rounded().padded(0.02), Binning("shared", settings.bins, scale.rounded())
 
 
 def _has_few_values(records: Sequence[Record]) -> bool:
     """Whether these are labels or codes: integers that lie far apart and repeat."""
     values = [record.value for record in records]
     ends = [value for value in (values[0], values[-1]) if value is not None]
-    if any(value is None for value in values):
+    if any(value is None or value.size > _MOST_SORTED for value in values):
         return False
     most = min(MOST_CATEGORIES, *(value.size // 2 for value in ends))
     # The first elements settle it for most tensors, without a sort of the whole.

@@ -50,6 +50,13 @@ class Scale:
         low, high = self.values([-share, 1 + share])
         return replace(self, low=float(low), high=float(high))
 
+    def rounded(self) -> Scale:
+        """A little longer, with ends that seldom move as the data grows, so that counts on it stay valid."""
+        low, high = self._warp([self.low, self.high]).tolist()
+        unit = 2.0 ** math.floor(math.log2((high - low) / 16)) if high > low else 1.0
+        low, high = self._unwarp([math.floor(low / unit) * unit, math.ceil(high / unit) * unit]).tolist()
+        return replace(self, low=min(low, self.low), high=max(high, self.high))
+
     def fractions(self, values: ArrayLike) -> Floats:
         """Where `values` lie: 0 at `low` and 1 at `high`. NaN for what a log axis can't show."""
         low, high = self._warp([self.low, self.high])
@@ -59,15 +66,7 @@ class Scale:
 
     def values(self, fractions: ArrayLike) -> Floats:
         low, high = self._warp([self.low, self.high])
-        warped: Any = low + np.asarray(fractions, float) * (high - low)
-        with np.errstate(all="ignore"):
-            if self.kind == "log":
-                warped = np.maximum(np.exp(warped), _TINY)
-            elif self.kind == "symlog":
-                far = np.sign(warped) * np.exp(np.abs(warped) - 1)
-                warped = self.knee * np.where(np.abs(warped) <= 1, warped, far)
-        values: Floats = np.clip(warped, -2 * _HUGE, 2 * _HUGE)
-        return values
+        return self._unwarp(low + np.asarray(fractions, float) * (high - low))
 
     def edges(self, bins: int) -> Floats:
         """The edges of `bins` bins that are equally wide on this axis and fill it."""
@@ -82,7 +81,7 @@ class Scale:
             values = _round_values(self.low, self.high, most, whole)
             if self.kind != "linear":
                 values = self._spaced([*self._decades(most), *values], most)
-        return list(zip(values, _labels(values), strict=True))
+        return list(zip(values, _labels(values, 1e6 if self.kind == "linear" else 1e4), strict=True))
 
     def _warp(self, values: ArrayLike) -> Floats:
         warped: Any = np.asarray(values, float)
@@ -93,6 +92,16 @@ class Scale:
                 size = np.abs(warped) / self.knee
                 warped = np.sign(warped) * np.where(size <= 1, size, 1 + np.log(size))
         return np.asarray(warped)
+
+    def _unwarp(self, warped: ArrayLike) -> Floats:
+        values: Any = np.asarray(warped, float)
+        with np.errstate(all="ignore"):
+            if self.kind == "log":
+                values = np.maximum(np.exp(values), _TINY)
+            elif self.kind == "symlog":
+                size = np.abs(values)
+                values = self.knee * np.sign(values) * np.where(size <= 1, size, np.exp(size - 1))
+        return np.asarray(np.clip(values, -2 * _HUGE, 2 * _HUGE))
 
     def _decades(self, most: int) -> list[float]:
         least = self.low if self.kind == "log" else self.knee / 2
@@ -119,16 +128,16 @@ def _round_values(low: float, high: float, most: int, whole: bool) -> list[float
     return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
-def _labels(values: list[float]) -> list[str]:
-    """Each value in the fewest digits that put it where it is."""
+def _labels(values: list[float], large: float) -> list[str]:
+    """Each value in the fewest digits that put it where it is; from `large` on, with an exponent."""
     gaps = np.diff(values)
     error = float(gaps.min()) / 1000 if gaps.size else 0.0
-    return [_label(value, min(error, abs(value) * 1e-3) or abs(value) * 1e-9) for value in values]
+    return [_label(value, min(error, abs(value) * 1e-3) or abs(value) * 1e-9, large) for value in values]
 
 
-def _label(value: float, error: float) -> str:
+def _label(value: float, error: float, large: float) -> str:
     digits = next((n for n in range(1, 17) if abs(float(f"{value:.{n}g}") - value) <= error), 17)
-    if value == 0 or 1e-4 <= abs(value) < 1e6 or (digits > 4 and 1 < abs(value) < 1e15):
+    if value == 0 or 1e-4 <= abs(value) < large or (digits > 4 and 1 < abs(value) < 1e15):
         text = np.format_float_positional(float(f"{value:.{digits}g}") + 0.0, trim="-")
     else:
         text = np.format_float_scientific(value, digits - 1, trim="-", exp_digits=1).replace("e+", "e")

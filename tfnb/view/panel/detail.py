@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 Part = dict[str, Any]
 
+_FEW = 10  # One print of so few elements is better read than plotted.
+
 
 def describe_fault(error: Exception) -> str:
     return f"tfnb failed to show this ({type(error).__name__}: {str(error)[:300]})."
@@ -48,8 +50,7 @@ class Detail:
         series, settings = self._series, self._settings(request)
         timeline = self._plotter.timeline(settings, request.tick)
         tabs = self._tabs(timeline)
-        opening = "images" if "images" in tabs and images.opens_as_image(series) else next(iter(tabs), None)
-        tab = request.tab if request.tab in tabs else opening
+        tab = request.tab if request.tab in tabs else _opening_tab(series, tabs)
         self._frames = {record: self._frames.get(record) or _frame(record) for record in timeline.records}
         part = {
             "name": series.name,
@@ -103,7 +104,7 @@ class Detail:
         selected = timeline.selected
         record, value = _nearest_value(self._series, selected)
         if value is None or not selected.stats.size:
-            return {"problem": "This print has no values to show."}
+            return {"remark": "This print has no values to show."}
         key = (tab, selected, record, replace(request, tick=None, filter="", search="", log_tick=None))
         if key != self._key:
             body = values_part(record, value, request) if tab == "values" else self._images(record, request)
@@ -113,6 +114,8 @@ class Detail:
                     f"To stay within the memory budget this print kept no values. "
                     f"These are from the nearest that did, at {timeline.x(record):,}."
                 )
+            elif body is None:
+                remark = "This print is not an image."
             elif record.shape != value.shape:
                 remark = f"The {value.size:,} stored values of a sparse or ragged tensor."
             self._key, self._body = key, {tab: body, "remark": remark}
@@ -133,6 +136,14 @@ class Detail:
             "largest_crop": min(layout.height, layout.width),
             "ranges": images.RANGES,
         }
+
+
+def _opening_tab(series: Series, tabs: list[Tab]) -> Tab | None:
+    if "images" in tabs and images.opens_as_image(series):
+        return "images"
+    if "values" in tabs and len(series) == 1 and series[0].stats.size <= _FEW:
+        return "values"
+    return next(iter(tabs), None)
 
 
 def _frame(record: Record) -> list[str]:

@@ -64,8 +64,10 @@ def sparkline(records: Sequence[Record]) -> str:
     heights = [record.stats.std if record.stats.size > 1 else record.stats.mean for record in records]
     finite = [height / 2 for height in heights if math.isfinite(height)]  # Halved, or the span may overflow.
     # A spread is measured from zero, so that a steady one looks steady.
-    low = 0.0 if records[-1].stats.size > 1 else min(finite, default=0.0)
-    span = max(finite, default=0.0) - low
+    low, high = min(finite, default=0.0), max(finite, default=0.0)
+    if records[-1].stats.size > 1:
+        low, high = 0.0, max(high, 2 * low)
+    span = high - low
 
     def character(record: Record, height: float) -> str:
         if record.stats.nan or not math.isfinite(height):
