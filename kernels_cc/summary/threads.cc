@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <system_error>
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
 #include <thread>
 
 #ifdef __linux__
@@ -21,6 +24,40 @@ int ProcessorCount() {
   return std::thread::hardware_concurrency();
 }
 
+// Shared with the threads, as one may start after `Share` has returned. It then finds no piece left, and so
+// never touches `work`, which is gone by then.
+class Job {
+ public:
+  Job(int64_t first, int64_t last, const Work& work)
+      : next_(first), last_(last), left_(last - first), work_(work) {}
+
+  void TakePieces(int worker) {
+    for (int64_t piece; (piece = next_++) < last_;) {
+      work_(worker, piece);
+      if (--left_ == 0) {
+        const std::lock_guard lock(mutex_);
+        finished_.notify_one();
+      }
+    }
+  }
+
+  // A piece takes less time than falling asleep and waking up, so look a few times first.
+  void AwaitLastPiece() {
+    const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
+    while (left_ > 0 && std::chrono::steady_clock::now() < patience) continue;
+    std::unique_lock lock(mutex_);
+    finished_.wait(lock, [this] { return left_ == 0; });
+  }
+
+ private:
+  std::atomic<int64_t> next_;
+  const int64_t last_;
+  std::atomic<int64_t> left_;
+  const Work& work_;
+  std::mutex mutex_;
+  std::condition_variable finished_;
+};
+
 }  // namespace
 
 int WorkerCount(int64_t size, int64_t least_each) {
@@ -28,21 +65,20 @@ int WorkerCount(int64_t size, int64_t least_each) {
   return wanted < 2 ? 1 : std::clamp(ProcessorCount(), 1, wanted);
 }
 
-void Share(int workers, int64_t first, int64_t last, const std::function<void(int, int64_t)>& work) {
-  std::atomic<int64_t> next{first};
-  const auto take_pieces = [&](int worker) {
-    for (int64_t piece; (piece = next++) < last;) work(worker, piece);
-  };
-  std::thread threads[kMostWorkers];
+void Share(int workers, int64_t first, int64_t last, const Work& work) {
+  if (workers == 1) {
+    for (int64_t piece = first; piece < last; ++piece) work(0, piece);
+    return;
+  }
+  const auto job = std::make_shared<Job>(first, last, work);
   try {
-    for (int worker = 1; worker < workers; ++worker) threads[worker] = std::thread(take_pieces, worker);
+    for (int worker = 1; worker < workers; ++worker)
+      std::thread([job, worker] { job->TakePieces(worker); }).detach();
   } catch (const std::exception&) {
     // The system has no thread to spare. Those that did start do all the work.
   }
-  take_pieces(0);
-  for (std::thread& thread : threads) {
-    if (thread.joinable()) thread.join();
-  }
+  job->TakePieces(0);
+  job->AwaitLastPiece();
 }
 
 }  // namespace tfnb::summary
