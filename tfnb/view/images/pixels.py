@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
 NAN_COLOUR, INF_COLOUR = "#ff00ff", "#00e5ff"
-_LOSSLESS_PIXELS = 48 * 48  # Up to here single pixels are looked at, and PNG is small.
+_FORMATS: list[dict[str, Any]] = [
+    {"format": "png"},
+    {"format": "jpeg", "quality": 85, "subsampling": 0},
+    {"format": "jpeg", "quality": 50},
+]
+_LOSSLESS_PIXELS = 48 * 48  # Up to here single pixels are looked at.
+_HEADER_BYTES, _PIXEL_BYTES = 600, 0.5
 _BACKDROP = 0.5  # The grey that shows through a transparent pixel.
 
 
@@ -31,12 +37,18 @@ def encode(image: NDArray[Any], limits: tuple[float, float], size: tuple[int, in
         if (bad := test(values)).any():
             picture = picture.convert("RGB")
             picture.paste(colour, mask=_spots(bad, size))
-    file = io.BytesIO()
-    if height * width <= _LOSSLESS_PIXELS:
-        picture.save(file, "png")
-    else:
-        picture.save(file, "jpeg", quality=85, subsampling=0)
-    return file.getvalue()
+    return _compressed(picture, _FORMATS if height * width <= _LOSSLESS_PIXELS else _FORMATS[1:])
+
+
+def _compressed(picture: Image.Image, formats: list[dict[str, Any]]) -> bytes:
+    """In the best format that is small enough. Only noise needs the last."""
+    files = []
+    for options in formats:
+        picture.save(file := io.BytesIO(), **options)
+        files.append(file.getvalue())
+        if file.tell() <= _HEADER_BYTES + _PIXEL_BYTES * picture.width * picture.height:
+            break
+    return min(files, key=len)
 
 
 def _shades(values: NDArray[Any], low: float, high: float) -> NDArray[np.uint8]:
