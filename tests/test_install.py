@@ -1,11 +1,12 @@
 """Real installs by pip, from a clone of the working tree, with no Node.js on the path.
 
-Each goes into a folder of its own and borrows this environment's dependencies. The C++ is compiled without
-optimisation, to save time.
+Each goes into a folder of its own and borrows this environment's dependencies. To save time, the C++ is
+compiled without optimisation, and only once if the installs all hold the same sources.
 """
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -19,7 +20,19 @@ from tests.ops.golden import GOLDEN
 
 ROOT = Path(__file__).parents[1]
 LIBRARIES = {f"tfnb/summary/lib/libtfnb_{name}.so" for name in ("summary", "text", "op")}
-COMPILER = ("c++", "as", "ld")
+
+CACHING_COMPILER = """
+import hashlib, pathlib, shutil, subprocess, sys
+
+compiler, *arguments, output = sys.argv[1:]
+[folder] = [pathlib.Path(argument[2:]) for argument in arguments if argument.startswith("-I")]
+sources = [path.read_bytes() for path in sorted(folder.glob("*/*")) if path.parent.name != "__pycache__"]
+key = repr([sources, [argument.replace(str(folder), "") for argument in arguments]])
+cached = pathlib.Path(__file__).with_name(hashlib.sha256(key.encode()).hexdigest())
+if not cached.exists():
+    subprocess.run([compiler, *arguments, cached], check=True)
+shutil.copy(cached, output)
+"""
 
 PROBE = """
 import json, warnings
@@ -125,8 +138,15 @@ def clone(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def from_folder(clone, tmp_path_factory):
-    machine = Machine(tmp_path_factory.mktemp("from_folder"), *COMPILER)
+def compiler(tmp_path_factory):
+    script = tmp_path_factory.mktemp("compiler") / "caching.py"
+    script.write_text(CACHING_COMPILER)
+    return shlex.join([sys.executable, str(script), shutil.which("c++")])
+
+
+@pytest.fixture(scope="module")
+def from_folder(clone, compiler, tmp_path_factory):
+    machine = Machine(tmp_path_factory.mktemp("from_folder"), "as", "ld", CXX=compiler)
     machine.install(clone)
     return machine
 
@@ -152,14 +172,14 @@ def test_the_install_carries_the_extension_and_the_panels_bundle(from_folder, cl
         assert files == contents(clone / source)
 
 
-def test_a_wheel_built_from_the_sdist_installs_the_very_same_files(from_folder, clone, tmp_path):
-    machine = Machine(tmp_path, *COMPILER)
+def test_a_wheel_built_from_the_sdist_installs_the_very_same_files(from_folder, clone, compiler, tmp_path):
+    machine = Machine(tmp_path, CXX=compiler)
     machine.python("-m", "build", "--no-isolation", "--outdir", "dist", clone)  # The sdist, then its wheel.
     assert product(machine.install(*tmp_path.glob("dist/*.whl"))) == product(from_folder.target)
 
 
-def test_a_git_url_installs_the_very_same_files(from_folder, clone, tmp_path):
-    target = Machine(tmp_path, "git", *COMPILER).install(f"git+{clone.as_uri()}")
+def test_a_git_url_installs_the_very_same_files(from_folder, clone, compiler, tmp_path):
+    target = Machine(tmp_path, "git", CXX=compiler).install(f"git+{clone.as_uri()}")
     assert product(target) == product(from_folder.target)
 
 
