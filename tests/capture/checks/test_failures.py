@@ -313,6 +313,14 @@ def test_reading_the_users_operands_runs_none_of_their_code():
     ]
 
 
+def test_after_a_capture_checks_raise_and_are_recorded_no_more():
+    with tfnb.capture(keep_going=True) as run:
+        pass
+    for check in (assert_positive, tf.debugging.assert_scalar, lambda x: check_numerics(x / 0, "m")):
+        assert raised_by(check, tf.constant(BAD))[0] in (Invalid, ValueError)
+    assert run.failures == []
+
+
 def test_unrelated_errors_leave_no_card():
     with tfnb.capture(keep_going=True) as run:
         for wrap in (lambda function: function, tf.function):

@@ -64,14 +64,13 @@ def _tap_check(node: Node) -> None:
 
 def _tap_numerics(node: Node, token: str, operands: Sequence[Value]) -> None:
     """The op is given nothing to look at unless it is to fail, and its readers get its input instead."""
-    checked, dtype = node.inputs[0], node.inputs[0].dtype
+    checked, has_readers = node.inputs[0], not _is_instrumentation(node)
     suspect = branches.ask_unless(node, _surely_finite(node, checked), token, operands, otherwise=checked)
     node.proto.input[0] = suspect.ref
-    if _is_instrumentation(node):
-        return
-    passed = node.add("Identity", [checked], T=dtype)
-    node.body.redirect(node.output(), passed.output())
-    passed.wait_for(node)
+    if has_readers:
+        passed = node.add("Identity", [checked], T=checked.dtype)
+        node.body.redirect(node.output(), passed.output())
+        passed.wait_for(node)
 
 
 def _surely_finite(node: Node, tensor: Value) -> Value:
