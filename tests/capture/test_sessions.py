@@ -149,7 +149,7 @@ def test_a_function_called_from_the_graph_prints_at_its_own_line(session):
 
     x = v1.placeholder(tf.int32, ())
     with tfnb.capture() as run:
-        session.run(inner(inner(x)), {x: 1})
+        session.run(inner(inner(x)) * 2, {x: 1})
         inner(x)
     assert (values(run["inner"]), run["inner"].source.text, run.notices) == (
         [1, 2],
@@ -315,13 +315,15 @@ def test_in_a_notebook_without_eager_execution_each_line_appears_once_and_in_ord
             "session = tf.Session()"
         )
         reply = kernel.ok(
-            "%%tfprint -o run --static\nsession.run(last, {x: range(500)})\ntf.print('lost', x)\nprint('mine')"
+            "%%tfprint -o run --static\nsession.run(last, {x: range(500)})\n"
+            "tf.print('lost', x)\nprint('mine')"
         )
         assert (reply.stream(), "b [" in reply.stream("stderr")) == ("mine\n", False)
         assert kernel.value("[line[:6] for line in run.text.splitlines()]") == ["a [0 1", "b [0 1", "c 500"]
         assert kernel.value("[(n.code, n.source.line) for n in run.notices]") == [("never-ran", 3)]
         assert "c 1\n" in kernel.ok("session.run(last, {x: 1})").stream()
         table = kernel.ok(
-            "import tfnb.testing\ntfnb.testing.report_train_val_changes(lambda: tf.Variable(1.0).assign_add(1.0))"
+            "import tfnb.testing\n"
+            "tfnb.testing.report_train_val_changes(lambda: tf.Variable(1.0).assign_add(1.0))"
         )
         assert "<table" in table.display["text/html"]

@@ -58,7 +58,7 @@ def steps(series):
 
 def test_each_kind_appears_whole_under_its_tag_and_step(captured):
     def summarise(images, step):
-        tf.summary.scalar("mean 1", tf.cast(step, tf.float64) / 3, step)
+        tf.summary.scalar("mean 1", tf.cast(step, tf.float64) + 2**-40, step)
         with tf.name_scope("layer"):
             early_alias("values", images, step, buckets=2)
         tf.summary.image("floats", images, step, max_outputs=1)
@@ -68,7 +68,7 @@ def test_each_kind_appears_whole_under_its_tag_and_step(captured):
     run = captured(summarise, (IMAGES, np.int64(7)), (IMAGES, np.int64(9)))
     kinds = {"mean 1": "scalar", "layer/values": "histogram", "floats": "image", "bytes": "image"}
     assert {name: series.kind for name, series in run.items()} == kinds
-    assert steps(run["mean 1"]) == [(7, 7 / 3), (9, 3)]
+    assert steps(run["mean 1"]) == [(7, 7 + 2**-40), (9, 9 + 2**-40)]
     assert steps(run["layer/values"]) == steps(run["floats"]) == [(7, IMAGES.tolist()), (9, IMAGES.tolist())]
     assert (run["bytes"][0].dtype, run["bytes"][0].shape, run.text) == ("uint8", IMAGES.shape, "")
     assert run["floats"].source.text == 'tf.summary.image("floats", images, step, max_outputs=1)'
@@ -101,8 +101,9 @@ def test_branches_loops_and_record_if_decide_what_is_recorded(captured):
                 tf.summary.scalar("never", loss, step)
 
     run = captured(summarise, (np.int64(5),))
-    assert (steps(run["branch"]), steps(run["even"])) == ([(0, 0), (3, 1.5)], [(0, 0), (2, 1), (4, 2)])
-    assert "never" not in run
+    # In a graph, TensorFlow starts a tag with the scopes of its loops and branches.
+    found = {name.rpartition("/")[2]: steps(series) for name, series in run.items()}
+    assert found == {"branch": [(0, 0), (3, 1.5)], "even": [(0, 0), (2, 1), (4, 2)]}
 
 
 def test_a_condition_that_is_a_function_and_the_default_step_are_respected(captured):

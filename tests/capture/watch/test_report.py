@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfnb
-from tests.capture.watch.programs import NAMES, START, STEPS, X, Y, loop, network
+from tests.capture.watch.programs import NAMES, START, STEPS, X, Y, loop, network, true_gradients
 from tests.cases import run_case
 
 
@@ -106,7 +106,7 @@ def test_loading_and_freezing_before_training_are_no_findings():
 def test_a_cell_that_fails_still_gets_its_report():
     model, train = loop()
     with pytest.raises(ZeroDivisionError), tfnb.capture(watch=model):
-        train(), 1 / 0  # noqa: B018
+        train(), 1 / 0
     assert tfnb.last_run().training.changed == NAMES
 
 
@@ -148,3 +148,12 @@ print(run.training.changed, run["gradients/d/kernel"].count, run.notices, check.
 def test_a_cell_may_import_tensorflow_itself_and_train_on_two_replicas():
     done = subprocess.run([sys.executable, "-c", MIRRORED], capture_output=True, text=True, timeout=300)
     assert done.stdout.strip() == "['d/kernel', 'd/bias'] 3 [] True True", done.stderr
+
+
+def test_scaled_gradients_are_said_to_be_scaled():
+    model = network()
+    model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=4.0), "mse")
+    with tfnb.capture(watch=model) as run:
+        model.train_on_batch(X, Y)
+    np.testing.assert_allclose(run["gradients/b/kernel"][0].value, 4 * true_gradients(*START)[1], rtol=1e-4)
+    assert "scaled" in run.training.remark

@@ -1,5 +1,7 @@
 """What `--watch` records, against NumPy and against the same program unwatched."""
 
+from contextlib import nullcontext
+
 import keras
 import numpy as np
 import pytest
@@ -71,7 +73,7 @@ def test_a_watch_adds_no_trace_no_op_and_leaves_no_hook():
     def trained(**options):
         model, optimizer = network(), keras.optimizers.SGD(0.1)
         step = tf.function(lambda: optimizer.apply(gradients(model), model.trainable_variables))
-        with tfnb.capture(watch=model) if options else tf.name_scope(""):
+        with tfnb.capture(watch=model) if options else nullcontext():
             step(), step()
         graph = step.get_concrete_function().graph
         return step.experimental_get_tracing_count(), [op.type for op in graph.get_operations()]
@@ -200,3 +202,43 @@ def test_a_bias_that_starts_from_zero_raises_no_alarm():
         model.fit(X, Y, epochs=3, verbose=0)
     assert [record.step for record in run["update_ratio/d/bias"]] == [1, 2]
     assert all(series.first_nonfinite is None for series in run.values())
+
+
+def test_a_network_with_convolution_dropout_and_normalisation_trains_the_same_bit_for_bit():
+    images = np.random.default_rng(0).normal(size=(8, 6, 6, 1)).astype("float32")
+
+    def trained(context):
+        keras.utils.set_random_seed(0)
+        layers = keras.layers
+        stack = [layers.Conv2D(2, 3, kernel_regularizer="l2"), layers.BatchNormalization(), layers.ReLU()]
+        stack += [layers.Dropout(0.3), layers.Flatten(), layers.Dense(3)]
+        model = keras.Sequential([keras.Input((6, 6, 1)), *stack])
+        model.compile("adam", "mse")
+        with context(model):
+            history = model.fit(images, Y, batch_size=4, epochs=2, verbose=0, validation_data=(images, Y))
+        return history.history, [weight.tobytes() for weight in model.get_weights()]
+
+    assert trained(lambda model: tfnb.capture(watch=model)) == trained(nullcontext)
+    assert (tfnb.last_run().training.ok, tfnb.last_run().training.steps) == (True, 4)
+
+
+def test_a_step_that_is_exported_under_a_watch_holds_no_tap(tmp_path):
+    module = tf.Module()
+    module.w = tf.Variable(3.0)
+
+    @tf.function(input_signature=[])
+    def step():
+        with tf.GradientTape() as tape:
+            loss = module.w**2
+        module.w.assign_sub(0.25 * tape.gradient(loss, module.w))
+
+    module.step = step
+    with tfnb.capture(watch=module) as run:
+        step()
+        tf.saved_model.save(module, str(tmp_path))
+    assert (values(run, "gradients/w"), run.notices) == ([6], [])
+    assert b"PyFunc" not in (tmp_path / "saved_model.pb").read_bytes()
+    loaded = tf.saved_model.load(str(tmp_path))
+    with tfnb.capture(watch=loaded.w) as run:
+        loaded.step()
+    assert [values(run, name) for name in run if name.startswith("gradients")] == [[3]]

@@ -74,6 +74,8 @@ def around_runs(handle: Callable[[Run], Any]) -> Iterator[None]:
 
     def wrap_call(original: Any) -> Any:
         def call(function: Any, *args: object, **kwargs: object) -> Any:
+            plan: Any = made.get(function)
+
             def execute(other: bytes | None) -> Any:
                 chosen = function
                 if other is not None and (chosen := variants.setdefault(function, {}).get(other)) is None:
@@ -82,7 +84,7 @@ def around_runs(handle: Callable[[Run], Any]) -> Iterator[None]:
                     chosen = variants[function][other] = BaseSession._Callable(function._session, options)
                 return original(chosen, *args, **kwargs)
 
-            if (plan := made.get(function)) is None:
+            if plan is None:
                 return handle(Run(function._session, None, b"", execute))
             request = Request(tuple(plan.feed), tuple(plan.fetch), tuple(plan.target))
             return handle(Run(function._session, request, plan.run_options.SerializeToString(), execute))

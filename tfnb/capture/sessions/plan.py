@@ -119,7 +119,7 @@ def _firings(probe: Probe, by_tensor: Mapping[str, list[Dump]]) -> Iterator[_Fir
 
 
 def _delay(firings: list[_Firing], earlier: list[_Firing]) -> None:
-    """An op's inputs may be ready long before a print that it waits for: in each turn of a loop, or after it."""
+    """An op's inputs may be ready before a print that it waits for, in each turn of a loop or after it."""
     if len(firings) == len(earlier) or len(firings) == 1:
         for firing, other in zip(reversed(firings), reversed(earlier), strict=False):
             firing.time = max(firing.time, other.time)

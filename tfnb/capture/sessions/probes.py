@@ -60,7 +60,7 @@ class Prober:
         self.notices: list[Notice] = []
 
     def probe(self, op: Any, node: Any) -> Probe | None:
-        """For the user's `op`, which became `node`: None if that was folded into a constant, or not inlined."""
+        """For the user's `op`. It became `node`, or None if it was folded away or not inlined."""
         if op.type in _SUMMARIES:
             return self._summary(op, node)
         if node is None:
@@ -108,17 +108,18 @@ class Prober:
         message = op.get_attr("message").decode(errors="replace")
         self._check_fixed_text(op, message)
         legacy = LegacyPrint(message, op.get_attr("first_n"), op.get_attr("summarize"), _calls(op))
-        data = operands[1:]
-        # Only the op knows how much of `first_n` is left, and a loop's constants arrive in its last turn too.
-        surely_printed = legacy.first_n < 0 and not is_in_branch(op, self._session.graph)
+        data, in_branch = operands[1:], is_in_branch(op, self._session.graph)
+        # What it passes on may be large, and is watched only where the data cannot show that it ran.
+        watched = [*data, operands[0]] if in_branch or not data else data
 
         def report(recorder: Recorder, streams: Streams, values: Sequence[Any]) -> None:
             values = values[: len(data)]
             text = legacy.text(values)
-            if streams.claim(text.encode(), 2) or surely_printed:
+            # Only the op knows how much of `first_n` is left, and a loop's constants arrive once too often.
+            if streams.claim(text.encode(), 2) or (legacy.first_n < 0 and not in_branch):
                 recorder.print(text, legacy.leaves(values), source)
 
-        return Probe(data or operands, report, 2)  # With no data, only what it passes on shows that it ran.
+        return Probe(watched, report, 2)
 
     def _identity(self, op: Any, node: Any) -> Probe:
         msg, filename = (
@@ -180,7 +181,7 @@ class Prober:
             self.notices.append(Notice("trace-time-value", advice, _source(op)))
 
     def _text_only(self, op: Any, cause: str) -> None:
-        self.notices.append(Notice("text-only", f"{cause}, so only its text can be captured.", _source(op)))
+        self.notices.append(Notice("text-only", f"{cause}, so tfnb has only its text.", _source(op)))
 
 
 def _source(op: Any) -> Source | None:

@@ -63,7 +63,7 @@ class Census:
 
     def meet(self, graph: Any, new: bool = False) -> _Use:
         with self._lock:
-            use = self._uses[graph] = self._uses.pop(graph, None) or _Use(0 if new else graph.version)
+            use = self._uses[graph] = self._uses.pop(graph, _Use(0 if new else graph.version))
             if len(self._uses) > MAX_GRAPHS:
                 self._settle(next(iter(self._uses)))
             return use
@@ -94,10 +94,10 @@ class Census:
 def _unrun(graph: Any, use: _Use) -> Iterator[tuple[Any, str]]:
     ops = graph.get_operations()
     suspects = set(ops if use.in_earnest else _loose_ends(ops[use.older :])) - use.ran
-    for op in filter(suspects.__contains__, ops):
-        for _, inner in within(graph, op, _MESSAGES.keys()):
-            if _is_users(inner) and not _ran_elsewhere(graph, op, inner, use):
-                yield inner, _MESSAGES[inner.type]
+    unrun = [found for op in ops if op in suspects for _, found in within(graph, op, _MESSAGES.keys())]
+    # A function may have been run from another of its call sites.
+    elsewhere = {found for op in use.ran if unrun for _, found in within(graph, op, _MESSAGES.keys())}
+    yield from ((op, _MESSAGES[op.type]) for op in unrun if op not in elsewhere and _is_users(op))
     for op in update_ops(graph):
         if op in suspects and not took_effect(op, use.ran):
             yield op, _UPDATE
@@ -110,12 +110,6 @@ def _loose_ends(ops: list[Any]) -> set[Any]:
         if op in needed or not _PLUMBING.search(op.name):
             needed.update(op.control_inputs, (tensor.op for tensor in op.inputs))
     return set(ops) - needed
-
-
-def _ran_elsewhere(graph: Any, op: Any, inner: Any, use: _Use) -> bool:
-    """Whether the function that holds `inner` was run from another of its call sites."""
-    calls = (other for other in use.ran if other.type == op.type) if inner is not op else ()
-    return any(found is inner for other in calls for _, found in within(graph, other, {inner.type}))
 
 
 def _is_users(op: Any) -> bool:

@@ -18,27 +18,28 @@ from tfnb.record.recorder import Recorder
 def watch(recorder: Recorder, name: str, find: Callable[[], object]) -> Iterator[None]:
     """Follow the model that `find` gives, which may be another one, or none yet, at each call."""
 
-    def report(findings: Findings) -> None:
-        with recorder.recording.lock:
-            recorder.recording.training = findings
-            recorder.recording.version += 1
+    close: Callable[[], Findings] | None = None
 
-    def finish(close: Callable[[], Findings]) -> None:
+    def conclude() -> None:
         with recorder.guard("reporting on the watched model"):
-            report(close())
+            findings = never_found(name) if close is None else close()
+            with recorder.recording.lock:
+                recorder.recording.training = findings
+                recorder.recording.version += 1
 
     def start() -> None:
+        nonlocal close
         with recorder.guard("starting to watch the model"):
             from tfnb.capture.functions import also
             from tfnb.capture.watch.watcher import Watcher
 
             watcher = Watcher(name, find, recorder)
-            stack.callback(finish, watcher.close)
+            close = watcher.close
             stack.enter_context(watcher.listening())
             stack.enter_context(also(watcher.calling))
 
     with ExitStack() as stack:
-        stack.callback(lambda: recorder.recording.training or report(never_found(name)))
+        stack.callback(conclude)
         with once_imported("tensorflow", start):
             yield
 

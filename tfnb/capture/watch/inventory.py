@@ -71,7 +71,7 @@ def is_model(thing: object) -> bool:
 
 def unwrap(variable: Any) -> Any:
     """The `tf.Variable` behind a variable of Keras 3, whose `value` may be a cast of it; None if unbuilt."""
-    return variable._value if isinstance(variable, keras_classes("Variable")) else variable
+    return variable._value if issubclass(type(variable), keras_classes("Variable")) else variable
 
 
 def key_of(variable: object) -> int | None:

@@ -91,7 +91,7 @@ class Ledger:
             self.survey()
 
     def built_by_forward_pass(self) -> None:
-        """Take in the variables that a first forward pass has made, and whose statistics it may have moved."""
+        """Take in the variables that a first forward pass has made. It may have moved the statistics."""
         with self._lock:
             known = set(self._entries)
             self.survey()
@@ -132,7 +132,7 @@ class Ledger:
             self._print(leaves)
 
     def update(self, gradients: Mapping[int, Array | None]) -> None:
-        """These variables are about to be updated. It is a new step for those that have had none since the last."""
+        """An update is about to happen. It is a new step for variables that have had none since the last."""
         with self._lock:
             entries = {key: self._entries[key] for key in gradients}
             self.step({key: gradients[key] for key, entry in entries.items() if not entry.unapplied})

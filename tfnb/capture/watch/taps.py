@@ -17,7 +17,7 @@ from tfnb.capture.watch.ledger import Ledger
 
 
 def gradient_edit(flow: Flow, sites: set[Site], ledger: Ledger) -> Edit:
-    """One tap for each backward pass at `sites`. It runs before the update, so the ledger reads the weights."""
+    """One tap for each backward pass at `sites`. It precedes the update, so the ledger can read weights."""
     functions = {site[-1] for site in sites}
 
     def apply(body: Body) -> None:
@@ -40,7 +40,7 @@ def gradient_edit(flow: Flow, sites: set[Site], ledger: Ledger) -> Edit:
 
 
 def _passes(flow: Flow, site: Site, places: Mapping[str, int]) -> list[dict[int, str]]:
-    """The tensor of each variable's gradient, in groups that no update parts and that hold no variable twice."""
+    """Each variable's gradient, in groups that no update parts and that hold no variable twice."""
     cuts = sorted(places[name] for name, keys in flow.updates.get(site, {}).items() if keys)
     groups: dict[int, list[dict[int, str]]] = defaultdict(lambda: [{}])
     for place, key, ref in sorted(

@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any
@@ -31,6 +31,10 @@ from tfnb.record.recorder import Recorder
 
 _UNDER_XLA = (
     "Gradients cannot be seen inside code that XLA compiles, and each call counts as a step. Add --no-xla."
+)
+_SCALED = (
+    "The loss is scaled, and so are these gradients. An infinite one now and then is normal: the optimizer "
+    "skips that step and lowers the scale."
 )
 _NO_GRADIENT = "No gradient of these variables was seen."
 
@@ -112,8 +116,9 @@ class Watcher:
 
     def close(self) -> Findings:
         """The findings on the last model that trained, or else on the last that there was."""
-        if (ledger := self.ledger()) is not None:
-            ledger.survey()
+        with self._hooks:  # Finding a new model hooks its optimizers.
+            if (ledger := self.ledger()) is not None:
+                ledger.survey()
         if self._earlier and (ledger is None or not ledger.steps):
             return self._earlier[-1]
         if not tf.executing_eagerly():
@@ -122,8 +127,12 @@ class Watcher:
             )
         if ledger is None or not ledger:
             return never_found(self._name)
-        remark = "" if ledger.saw_gradients else _UNDER_XLA if self._compiled else _NO_GRADIENT
-        return replace(ledger.close(), remark=remark)
+        return replace(ledger.close(), remark=self._remark(ledger))
+
+    def _remark(self, ledger: Ledger) -> str:
+        if not ledger.saw_gradients:
+            return _UNDER_XLA if self._compiled else _NO_GRADIENT
+        return _SCALED if hasattr(getattr(ledger.model, "optimizer", None), "inner_optimizer") else ""
 
     def _study(self, ledger: Ledger, function: str, handles: dict[int, int]) -> _Call:
         ledger.survey()
@@ -219,7 +228,7 @@ class Watcher:
             ours = (key for key, gradient in found.items() if key in ledger and gradient is not None)
             ledger.update({key: None if ledger.awaits_update(key) else _array(found[key]) for key in ours})
 
-    def _guard(self) -> Any:
+    def _guard(self) -> AbstractContextManager[None]:
         return nullcontext() if self._recorder is None else self._recorder.guard("watching the model")
 
 
