@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from asyncio import CancelledError
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -48,7 +48,7 @@ class Recorder:
         self._names: set[str] = set()
         self._labels: dict[Source, set[str]] = {}
         self._merged: dict[Source, Series | None] = {}
-        self._failures: dict[tuple[str, Source | None, str, bool], int] = {}
+        self._failures: dict[Hashable, int] = {}
         self._notices: dict[Code, set[Notice]] = {}
 
     def print(self, text: str, leaves: Sequence[Leaf] = (), source: Source | None = None) -> None:
@@ -103,13 +103,14 @@ class Recorder:
             merged.count = sum(part.count for part in parts)
 
     def fail(self, failure: Failure) -> None:
-        """Record a failure. Those of one check at one line are one card, which shows the first."""
+        """Record a failure. Repeats along one path through the code are one card, which shows the first."""
         failures = self.recording.failures
-        key = (failure.check, failure.source, clean_label(failure.message, False), failure.raised)
+        site = (failure.check, failure.source, failure.raised)
+        key: Hashable = (site, failure.explanation.callers, clean_label(failure.message, False))
         with self.recording.lock:
             self.recording.version += 1
             if key not in self._failures and len(failures) >= MAX_CARDS:
-                key = (failure.check, failure.source, "", failure.raised)  # Messages that never repeat.
+                key = site  # Messages that never repeat.
             if (position := self._failures.setdefault(key, len(failures))) == len(failures):
                 failures.append(failure)
             else:

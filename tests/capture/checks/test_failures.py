@@ -25,14 +25,14 @@ def headlines(run):
 
 def test_the_one_negative_among_500_is_named_for_the_caught_and_the_uncaught_failure():
     run, _, error = run_case("assert_hides_offender")
-    [failure] = run.failures
     assert isinstance(error, Invalid)
-    assert (failure.count, failure.size, failure.indices, failure.values) == (1, 500, [(321,)], [-7])
-    assert (failure.message, failure.occurrences, failure.source.line) == ("variance", 2, 10)
-    assert failure.explanation.headline == "x[321] = -7; 1 of 500 elements is negative"
-    assert [caller.line for caller in failure.explanation.callers][:1] == [14]
-    spread = failure.explanation.spread
-    assert (spread.failing[0], sum(spread.failing), spread.counts[-1], spread.bounds) == (1, 1, 499, (0,))
+    for failure, caller in zip(run.failures, (14, 17), strict=True):
+        assert (failure.count, failure.size, failure.indices, failure.values) == (1, 500, [(321,)], [-7])
+        assert (failure.message, failure.occurrences, failure.source.line) == ("variance", 1, 10)
+        assert failure.explanation.headline == "x[321] = -7; 1 of 500 elements is negative"
+        assert failure.explanation.callers[0].line == caller
+        spread = failure.explanation.spread
+        assert (spread.failing[0], sum(spread.failing), spread.counts[-1], spread.bounds) == (1, 1, 499, (0,))
 
 
 def test_a_crop_too_large_for_one_image_of_a_pipeline_shows_both_sizes_at_the_users_line():
