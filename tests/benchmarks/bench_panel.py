@@ -67,7 +67,7 @@ def _first_print(book):
     book.execute("%load_ext tfnb\nimport time, tensorflow as tf")
     for which in ("a kernel's first", "a later"):
         index = only_cell(book, TRAINING)
-        book.page.evaluate(TIME_APPEARANCE, [".tfnb-facts > span", 1])
+        book.page.evaluate(TIME_APPEARANCE, [".tfnb-facts .tfnb-label", 1])
         book.run(index)
         seconds = book.page.evaluate("timed") - float(book.execute("print(start)"))
         yield Result(f"first print to {which} panel, during training", seconds, " s", at_most=1)

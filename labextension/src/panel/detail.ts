@@ -2,9 +2,10 @@
 
 import { chartView } from './chart';
 import { chartControls } from './controls';
-import { type Component, button, el, grouped, onKeys, setText, whenChanged } from './dom';
+import { type Component, button, el, onKeys, setText, whenChanged } from './dom';
+import { facts } from './facts';
 import { imagesView } from './images';
-import type { Detail, Frame, Tab } from './protocol';
+import type { Detail, Tab } from './protocol';
 import { scrubber } from './scrubber';
 import type { Store } from './store';
 import { valuesView } from './values';
@@ -85,38 +86,6 @@ function title(store: Store): Component {
       setText(about, `${frame[2]} · ${detail.prints}`);
       showSource(detail.source);
       showTabs(detail, open());
-    }
-  };
-  return { node, update };
-}
-
-function facts(store: Store): Component {
-  const numbers = el('div', { class: 'tfnb-facts' });
-  const newest = button('Newest ›', () => store.seek(null), 'Follow the newest print');
-  const node = el('div', { class: 'tfnb-line' }, numbers, newest);
-
-  const fact = (text: string) => {
-    const [label, ...value] = text.split(' ');
-    return el('span', {}, el('span', { class: 'tfnb-label' }, label), ` ${value.join(' ')} `);
-  };
-  const release = whenChanged<[string, number | null]>(() => (node.style.minHeight = ''));
-  const show = whenChanged(([x, , , found, nonfinite]: Frame, unit: string | null) => {
-    const texts = [unit ? `${unit} ${grouped(x)}` : '', ...found.split('\t')].filter(Boolean);
-    const level = nonfinite.includes('NaN') ? 'alarm' : 'note';
-    numbers.replaceChildren(
-      ...texts.map(fact),
-      ...(nonfinite ? [el('b', { 'data-level': level }, nonfinite)] : [])
-    );
-    node.style.minHeight = `${node.offsetHeight}px`; // A line that wrapped once keeps its room.
-  });
-
-  const update = () => {
-    const { detail, frame, request } = store;
-    if (detail && frame) {
-      newest.hidden = detail.frames.length < 2;
-      newest.style.visibility = request.tick === null ? 'hidden' : '';
-      release(detail.name, request.width);
-      show(frame, detail.frames.length > 1 || frame[0] !== 0 ? detail.unit : null);
     }
   };
   return { node, update };

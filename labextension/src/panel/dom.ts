@@ -74,10 +74,26 @@ export function setValue(node: HTMLInputElement, value: number): void {
   }
 }
 
+/** Keeps the text node: adding or removing any node makes JupyterLab's styles be matched again. */
 export function setText(node: Element | null, text: string): void {
   if (node && node.textContent !== text) {
-    node.textContent = text;
+    if (node.firstChild instanceof Text && text) {
+      node.firstChild.data = text;
+    } else {
+      node.textContent = text;
+    }
   }
+}
+
+/** Gives `box` a child for each item, reusing those that it has. */
+export function fillWith<T>(
+  box: Element,
+  items: T[],
+  make: () => Element,
+  fill: (child: Element, item: T) => void
+): void {
+  [...box.children].slice(items.length).forEach(child => child.remove());
+  items.forEach((item, n) => fill(box.children.item(n) ?? box.appendChild(make()), item));
 }
 
 /** Gives a function that calls `action` whenever its arguments differ from those of the last call. */

@@ -1,7 +1,7 @@
 /** Hover, click and drag on a chart, and their keyboard equivalents. */
 
 import type { BarShapes } from './bars';
-import { el, grouped, onKeys } from './dom';
+import { el, fillWith, grouped, onKeys, setText } from './dom';
 import type { Area, Chart, Pair, SeriesSettings } from './protocol';
 import { across, valueAt, xAt, yAt } from './scale';
 import { nearestFrame, stepKeys } from './scrubber';
@@ -145,7 +145,7 @@ export class Pointer {
       top: share(y, height),
       transform: `translateY(-${share(y, height)})` // So that it never leaves the chart.
     });
-    this.readout.replaceChildren(...lines.filter(Boolean).map(line => el('div', {}, line)));
+    fillWith(this.readout, lines.filter(Boolean), () => el('div'), setText);
     this.mark.hidden = false;
     this.readout.hidden = lines.length === 0;
   }

@@ -1,0 +1,40 @@
+/** The selected print's numbers. They change at every frame of a scrub, so their nodes are reused. */
+
+import { type Component, button, el, fillWith, grouped, setText, whenChanged } from './dom';
+import type { Frame } from './protocol';
+import type { Store } from './store';
+
+export function facts(store: Store): Component {
+  const [finite, nonfinite] = [el('span'), el('b')];
+  const numbers = el('div', { class: 'tfnb-facts' }, finite, nonfinite);
+  const newest = button('Newest ›', () => store.seek(null), 'Follow the newest print');
+  const node = el('div', { class: 'tfnb-line' }, numbers, newest);
+
+  // A line that has wrapped once keeps its room, or the chart and the slider would jump during a scrub.
+  const keepRoom = () => (node.style.minHeight = `${node.offsetHeight}px`);
+  const release = whenChanged<[string, number | null]>(() => (node.style.minHeight = ''));
+  new ResizeObserver(keepRoom).observe(numbers);
+
+  const show = whenChanged(([x, , , found, bad]: Frame, unit: string | null) => {
+    const texts = [unit ? `${unit} ${grouped(x)}` : '', ...found.split('\t')].filter(Boolean);
+    const make = () => el('span', {}, el('span', { class: 'tfnb-label' }), el('span'));
+    fillWith(finite, texts, make, ({ children }, text) => {
+      setText(children[0], text.slice(0, text.indexOf(' ')));
+      setText(children[1], `${text.slice(text.indexOf(' '))} `);
+    });
+    setText(nonfinite, bad);
+    nonfinite.hidden = !bad;
+    nonfinite.dataset.level = bad.includes('NaN') ? 'alarm' : 'note';
+  });
+
+  const update = () => {
+    const { detail, frame, request } = store;
+    if (detail && frame) {
+      newest.hidden = detail.frames.length < 2;
+      newest.style.visibility = request.tick === null ? 'hidden' : '';
+      release(detail.name, request.width);
+      show(frame, detail.frames.length > 1 || frame[0] !== 0 ? detail.unit : null);
+    }
+  };
+  return { node, update };
+}
