@@ -38,23 +38,23 @@ class Listing:
         self._rows: dict[Series, Row] = {}
 
     def part(self, ranked: Sequence[Series], request: Request) -> dict[str, Any]:
-        words = request.filter.lower().split()
-        matching = (
-            [each for each in ranked if all(word in each.name.lower() for word in words)] if words else ranked
-        )
+        matching = ranked
+        for word in request.filter.lower().split():
+            matching = [series for series in matching if word in series.name.lower()]
         self._rows = {series: self._rows.get(series) or Row(series) for series in matching[: request.rows]}
         rows = [row.cells() for row in self._rows.values()]
         return {
             "rows": rows,
             "total": len(ranked),
             "matching": len(matching),
-            "plottable": any(
-                len(each) > 1 or each[0].stats.size > 1
-                for each in ranked
-                if each[0].dtype != "string" or each[0].shape
-            ),
+            "plottable": any(map(_is_plottable, ranked)),
             "filter": request.filter,
         }
+
+
+def _is_plottable(series: Series) -> bool:
+    last = series[-1]
+    return last.stats.size > 1 or (len(series) > 1 and last.stats.size == 1 and last.dtype != "string")
 
 
 def sparkline(records: Sequence[Record]) -> str:

@@ -6,7 +6,7 @@ Each part is built apart from the others, so that a fault costs that part only.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
@@ -41,7 +41,7 @@ class Parts:
         if self._version != (version := recording.version):
             self._version, self._ranked = version, problems_first(recording.all_series())
         ranked = self._ranked
-        chosen = recording.series.get(request.series or "") or _opening(recording, ranked)
+        chosen = recording.series.get(request.series or "") or _opening(recording)
         self.complete = seconds is not None
         builders: dict[str, Callable[[], Any]] = {
             "head": lambda: _head(recording),
@@ -74,7 +74,7 @@ def _head(recording: Recording) -> dict[str, Any]:
     return {"html": header_html(recording), "ticks": {record.index: record.tick for record in pointed}}
 
 
-def _opening(recording: Recording, ranked: Sequence[Series]) -> Series | None:
+def _opening(recording: Recording) -> Series | None:
     """The series to show until the reader picks one: the first with a NaN, else the first worth a chart."""
     if recording.first_nan is not None:
         return recording.first_nan.series
@@ -85,7 +85,8 @@ def _opening(recording: Recording, ranked: Sequence[Series]) -> Series | None:
             return 2
         return int(len(series) > 1)  # Most likely a counter.
 
-    return max(ranked[:MOST_SPARES], key=interest, default=None)
+    # In order of appearance: the order of the list changes as badges come and go.
+    return max(filter(None, recording.all_series()[:MOST_SPARES]), key=interest, default=None)
 
 
 def _json(builder: Callable[[], Any]) -> str:

@@ -63,7 +63,7 @@ class Panel(anywidget.AnyWidget):
                 return
             now, start = time.monotonic(), time.thread_time()
             running = parts.recording.outcome == "running"
-            if now < self._rested if running else parts.are_final():
+            if (running and now < self._rested) or (not running and parts.are_final()):
                 return
             # A browser that can't ask for other series is sent their charts unasked.
             spares = running and not self._heard and now - self._opened > _SILENCE
