@@ -9,7 +9,7 @@ from __future__ import annotations
 import io
 import re
 import threading
-from typing import Any
+from typing import Any, cast
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.backends.backend_svg import RendererSVG
@@ -52,7 +52,7 @@ def svg(figure: Figure) -> str:
     """The figure as an element of a page: an artist's gid is its group's class, and text stays text."""
     width, height = (round(side) for side in figure.bbox.size)
     stream = io.StringIO()
-    renderer = _InlineRenderer(width, height, stream)
+    renderer = cast(Any, _InlineRenderer)(width, height, stream)  # Its base class is not annotated.
     figure.draw(renderer)
     renderer.finalize()
     body = _PROLOGUE.sub("", stream.getvalue(), count=1).replace(f": {theme.INK}", ": currentColor")
