@@ -171,7 +171,7 @@ def stepper(model, optimizer, variables=None, **call):
 
 
 def state(*owners):
-    return [np.array(variable).tolist() for owner in owners for variable in owner.variables]
+    return [variable.numpy().tolist() for owner in owners for variable in owner.variables]
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])

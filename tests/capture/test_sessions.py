@@ -141,21 +141,20 @@ def test_every_dtype_survives(session, dtype):
     assert (run["x"][0].dtype, values(run["x"]), run["empty"][0].shape) == (dtype, [fed.tolist()], (0,))
 
 
-def test_a_function_called_from_the_graph_prints_at_its_own_line(session):
+def test_a_function_prints_at_its_own_line_if_the_session_inlines_it(session):
     @tf.function
     def inner(x):
         tf.print("inner", x)
         return x + 1
 
     x = v1.placeholder(tf.int32, ())
+    last, midway = inner(x * 2 + 1), inner(x) * 2
     with tfnb.capture() as run:
-        session.run(inner(inner(x)) * 2, {x: 1})
-        inner(x)
-    assert (values(run["inner"]), run["inner"].source.text, run.notices) == (
-        [1, 2],
-        'tf.print("inner", x)',
-        [],
-    )
+        session.run(last, {x: 1})
+    assert (values(run["inner"]), run["inner"].source.text, run.notices) == ([3], 'tf.print("inner", x)', [])
+    with tfnb.capture() as run:
+        session.run(midway, {x: 1})
+    assert notices(run) == [("text-only", 'tf.print("inner", x)')]
 
 
 def test_first_n_counts_the_runs_of_earlier_cells(session):

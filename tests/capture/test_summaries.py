@@ -121,6 +121,12 @@ def test_a_condition_that_is_a_function_and_the_default_step_are_respected(captu
         tf.summary.experimental.set_step(None)
 
 
+def test_a_keras_variable_serves_as_data_and_as_step():
+    with tfnb.capture() as run:
+        tf.summary.scalar("rate", keras.Variable(0.5), keras.Variable(4, dtype="int64"))
+    assert steps(run["rate"]) == [(4, 0.5)]
+
+
 def test_with_no_writer_and_no_step_the_index_serves_and_the_result_is_still_false():
     with tfnb.capture() as run:
         results = [bool(tf.summary.scalar("x", value)) for value in (5, 6)]
@@ -193,6 +199,7 @@ def test_a_summary_does_not_take_a_function_out_of_xla():
     assert "xla-uncompiled" not in [notice.code for notice in run.notices]
 
 
+@pytest.mark.skipif(np.__version__ < "2", reason="Keras cannot write its histograms with NumPy 1")
 def test_the_tensorboard_callback_of_keras_is_captured(tmp_path):
     model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)])
     model.compile("sgd", "mse")

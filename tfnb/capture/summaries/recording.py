@@ -19,7 +19,7 @@ def record_summary(
 ) -> None:
     """`data` and `step` are anything that TensorFlow takes for a tensor. With no step, the index serves."""
     value = data.copy if isinstance(data, np.ndarray) else reader(data)
-    number = None if step is None else int(np.asarray(step).item())
+    number = None if step is None else int(reader(step)().item())
     recorder.print("", [Leaf(tag, value, verbatim=True, kind=kind, step=number)], source)
 
 
