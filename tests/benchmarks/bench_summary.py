@@ -85,6 +85,10 @@ def growth(small, large):
     yield Result(
         f"{work}, neither in cache", whole / tenfold * 10, at_most=11, detail=against(whole, tenfold / 10)
     )
+    little, much = warm_times(small.max, large.max)
+    yield Result(
+        "for comparison, one read of 10⁷ over 10⁶ elements", much / little, detail=against(much, little)
+    )
 
 
 def each_print(data):
