@@ -117,6 +117,24 @@ def test_a_loaded_saved_model_prints(tmp_path):
     assert codes(run) == []
 
 
+def test_namesakes_in_a_loaded_saved_model_stay_apart(tmp_path):
+    module = tf.Module()
+
+    @tf.function(input_signature=[tf.TensorSpec([])])
+    def show(x):
+        tf.print("a:", x)
+        tf.print("a:", x * 2)
+        tf.print(x * 3)
+        tf.print(x * 4)
+
+    module.show = show
+    tf.saved_model.save(module, str(tmp_path))
+    with tfnb.capture() as run:
+        tf.saved_model.load(str(tmp_path)).show(1.0)
+    assert [values(series) for series in run.values()] == [[1], [2], [3], [4]]
+    assert list(run)[:2] == ["a", "a#2"]
+
+
 def test_a_wrapped_v1_graph_prints_from_its_own_kind_of_loop():
     def build(x):
         def step(i):

@@ -33,7 +33,7 @@ def fit():
         model.compile("sgd", "mse")
     model.fit(np.float32([[1], [2]]), np.ones(2), batch_size=2, shuffle=False, verbose=0)
 
-compiled = tf.function(step)
+compiled, loaded = tf.function(step), tf.data.Dataset.range(4).map(load)
 
 @tf.function
 def whole():
@@ -47,7 +47,7 @@ programs = {
     "per-replica value": lambda: tf.print("x", shares),
     "fit": fit,
     "whole": whole,
-    "dataset": lambda: list(strategy.experimental_distribute_dataset(tf.data.Dataset.range(4).map(load).batch(2))),
+    "dataset": lambda: list(strategy.experimental_distribute_dataset(loaded.batch(2))),
 }
 for name, program in programs.items():
     with tfnb.capture() as run:

@@ -50,8 +50,15 @@ def test_a_tensor_with_no_label_is_named_by_its_source_text(mode):
         tf.print(pair, 4 * "-")
 
     assert printed(program) == {
-        "a * 2": 2, "first": 1, "b": 2, "tf.add(b, c)": 5,
-        "-c": -3, "a + 10": 11, "b + 10": 12, "pair/0": 1, "pair/1": 3,
+        "a * 2": 2,
+        "first": 1,
+        "b": 2,
+        "tf.add(b, c)": 5,
+        "-c": -3,
+        "a + 10": 11,
+        "b + 10": 12,
+        "pair/0": 1,
+        "pair/1": 3,
     }
 
 
@@ -93,8 +100,14 @@ def test_leaves_of_a_nest_add_their_path(mode):
         tf.print("lists", defaultdict(list, z=[a], y=[b]))
 
     assert printed(program) == {
-        "weights/0": 1, "weights/1/0": 2, "metrics/top/k": 3,
-        "accuracy": 1, "y": 2, "x": 3, "lists/z/0": 1, "lists/y/0": 2,
+        "weights/0": 1,
+        "weights/1/0": 2,
+        "metrics/top/k": 3,
+        "accuracy": 1,
+        "y": 2,
+        "x": 3,
+        "lists/z/0": 1,
+        "lists/y/0": 2,
     }
 
 
@@ -109,7 +122,10 @@ def test_an_ordered_dicts_values_stay_with_their_keys(mode):
 def test_the_dict_order_case():
     run, _, _ = run_case("dict_order")
     assert {name: values(series) for name, series in run.items()} == {
-        "loss": [9], "loss#2": [9], "accuracy": [0.5], "accuracy#2": [0.5]
+        "loss": [9],
+        "loss#2": [9],
+        "accuracy": [0.5],
+        "accuracy#2": [0.5],
     }
 
 

@@ -48,7 +48,7 @@ def calls_at(position: Position | None) -> list[Call]:
     found = sorted(
         dict.fromkeys(calls.get(line, ())), key=lambda call: (_rank(call), call.lineno, call.col_offset)
     )
-    return [_call(call, lines) for call in found]
+    return [_call(call, lines) for call in found if _rank(call) < 2 or not _is_tensorflows(call)]
 
 
 @lru_cache(maxsize=16)
@@ -73,6 +73,11 @@ def _parse(code: str) -> tuple[list[bytes], dict[int, list[ast.Call]]]:
 
 def _name(call: ast.Call) -> str:
     return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+
+
+def _is_tensorflows(call: ast.Call) -> bool:
+    """Such as `tf.saved_model.load`, which makes print nodes out of arguments that are not theirs."""
+    return ast.unparse(call.func).partition(".")[0] in ("tf", "tensorflow")
 
 
 def _rank(call: ast.Call) -> int:

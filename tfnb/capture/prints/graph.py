@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from tfnb.capture import sources
 from tfnb.capture.prints.calls import Call, calls_at
 from tfnb.capture.prints.identity import identity_name, record_identity
+from tfnb.capture.prints.labels import Name
 from tfnb.capture.prints.legacy import LegacyPrint
 from tfnb.capture.prints.symbolic import trace_time_advice
 from tfnb.capture.prints.template import Layout
@@ -26,6 +27,7 @@ from tfnb.capture.twins.edit import Edit
 from tfnb.capture.twins.graph import Node, Value
 from tfnb.ops import printing
 from tfnb.record.leaf import Leaf
+from tfnb.record.naming import clean_label, line_name
 from tfnb.record.recorder import Recorder
 from tfnb.record.series import Shape
 
@@ -55,7 +57,10 @@ def _tap_print(node: Node) -> None:
     text, source = node.inputs[0], node.source
     pieces, operands = _formatted(text)
     _check_fixed_text(node, "".join(pieces))
-    layout = Layout.read(pieces, _calls(node), _nth_on_its_line(node))
+    calls = _calls(node)
+    layout = Layout.read(pieces, calls, _nth_on_its_line(node))
+    if not calls and (source is None or (source.text and sources.direct_caller(node.trace))):
+        layout = Layout(tuple(replace(slot, name=_numbered(node, slot.name)) for slot in layout.slots))
     place = _place(node, tuple(pieces))
     stream, end = (node.attr(name).decode(errors="replace") for name in ("output_stream", "end"))
     to_file = stream.startswith("file://")
@@ -183,13 +188,23 @@ def _check_fixed_text(node: Node, text: str) -> None:
 
 
 def _nth_on_its_line(node: Node) -> int:
-    seen = node.body.workshop.prints_by_line
+    seen = node.body.workshop.prints_seen
     seen[node.source] += 1
     return seen[node.source] - 1
 
 
+def _numbered(node: Node, name: Name) -> Name:
+    """The prints of a loaded graph all have the line that loaded it, so namesakes are told apart here."""
+    seen, key = node.body.workshop.prints_seen, (node.source, node.replica, name)
+    seen[key] += 1
+    if seen[key] == 1:
+        return name
+    stem = "/".join(filter(None, (clean_label(name.label, name.verbatim), name.path)))
+    return Name(f"{stem or line_name(node.source)}#{seen[key]}", verbatim=True)
+
+
 def _place(node: Node, text: object) -> Callable[[], str]:
-    """The first replica's nodes bear no mark, and are known only once the same print of another has been seen."""
+    """The first replica's nodes bear no mark. They are known by the same print turning up in another."""
     replica, key, replicated = node.replica, (node.source, text), node.body.workshop.replicated
     if replica:
         replicated.add(key)

@@ -39,7 +39,7 @@ class LegacyPrint:
     def leaves(self, data: Sequence[NDArray[Any]], place: str = "") -> list[Leaf]:
         call = next((call for call in self.calls if call.name == "Print"), None)
         verbatim = call is not None and call.has_literal(self.message)
-        listed = call and call.keywords.get("data", next(iter((call.arguments or ())[1:]), None))
+        listed = call.keywords.get("data", next(iter((call.arguments or ())[1:]), None)) if call else None
         names = [name_of(self.message, verbatim, listed, (Index(index),)) for index in range(len(data))]
         if len(names) == 1:
             names = [names[0]._replace(path="")]

@@ -30,6 +30,10 @@ _SPARSE_TEXT = re.compile(  # `pprint` breaks a long string after any space.
 _START = re.compile(rf"(?:\b[A-Za-z_]\w*\(|[\[({{])(?!\s)|{_MARK.pattern}")
 _TOKEN = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|[\[\](){}]""")
 _OPAQUE = re.compile(rf"<[^<>{_DENSE}{_SPARSE}]*>")
+_NO_STRING = re.compile(
+    rf"{_DENSE}|None|True|False|(?:TensorShape|array|np\.\w+)?[\[({{<].*[\])}}>]", re.DOTALL
+)
+_LONGEST = 1000  # Matching text to arguments takes quadratic time.
 
 _Tensors = list[tuple[Path, bool]]  # Those of one argument, in the order of the inputs; true if sparse.
 
@@ -81,6 +85,7 @@ class Layout:
 def _split(text: str) -> tuple[list[str], list[_Tensors]]:
     """The arguments that hold tensors, and the text before, between and after them."""
     gaps, groups, done, position = [], [], 0, 0
+    tensors: _Tensors
     while (start := _START.search(text, position)) is not None:
         if _MARK.match(start[0]):
             end, tensors = start.end(), [((), start[0] == _SPARSE)]
@@ -147,13 +152,13 @@ def _by_key(items: list[tuple[ast.expr, ast.expr]]) -> list[tuple[object, ast.ex
 def _align(gaps: list[str], call: Call) -> list[tuple[str, bool, Argument | None]] | None:
     """For each argument with tensors: the text before it, whether that is a literal, and its own source."""
     separator = call.keywords["sep"].literal if "sep" in call.keywords else " "
-    if call.arguments is None or separator is None:
+    if call.arguments is None or separator is None or sum(map(len, gaps)) > _LONGEST:
         return None
     texts = _share_out(_DENSE.join(gaps), call.arguments, separator)
     if texts is None:
         return None
     previous = [("", False)] + [
-        ("" if text == _DENSE else text, argument.literal is not None)
+        (text, True) if argument.literal is not None else ("" if _NO_STRING.fullmatch(text) else text, False)
         for text, argument in zip(texts, call.arguments, strict=True)
     ]
     return [(*previous[i], argument) for i, argument in enumerate(call.arguments) if texts[i] == _DENSE]

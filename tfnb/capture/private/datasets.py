@@ -41,7 +41,7 @@ def pipeline_of_iterator(frame: FrameType) -> Pipeline:
 
 
 def captured_resources() -> dict[str, list[Any]]:
-    """The handles that each function of a live dataset takes. No register lists these, so the heap is searched."""
+    """The handles that each function of a live dataset takes. Nothing lists them, so search the heap."""
     wrappers = (
         item for item in gc.get_objects() if type(item) is structured_function.StructuredFunctionWrapper
     )

@@ -84,6 +84,5 @@ def current_replica() -> str:
 
 def op_libraries() -> Iterator[ModuleType]:
     """The modules that `tf.load_op_library` has made. It names each by a SHA-1 digest."""
-    for name, module in list(sys.modules.items()):
-        if len(name) == 40 and "_IS_TENSORFLOW_PLUGIN" in getattr(module, "__dict__", ()):
-            yield module
+    modules = (sys.modules.get(name) for name in list(sys.modules) if len(name) == 40)
+    return (module for module in modules if module and "_IS_TENSORFLOW_PLUGIN" in vars(module))

@@ -135,7 +135,7 @@ class Rewriter:
                 node.notice(
                     "xla-uncompiled",
                     "XLA cannot compile this line, so tfnb ran the function around it uncompiled. It may be "
-                    "slower, and rounding and random numbers may differ. Remove the line to compile it again.",
+                    "slower, and rounding and random numbers may differ. Remove the line to compile again.",
                 )
                 return True
         return False

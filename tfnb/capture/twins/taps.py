@@ -64,7 +64,7 @@ class Workshop:
     functions: list[Any] = field(default_factory=list)  # Callees come before their callers.
     callbacks: list[object] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-    prints_by_line: Counter[Source | None] = field(default_factory=Counter)
+    prints_seen: Counter[object] = field(default_factory=Counter)  # By line, and by name.
     replicated: set[object] = field(default_factory=set)  # Prints that a second replica runs too.
 
     def define(self, function: Any) -> str:
