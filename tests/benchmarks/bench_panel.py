@@ -4,7 +4,7 @@ from statistics import median
 
 from tests.benchmarks.harness import Result
 from tests.browser.driver import chromium, notebook
-from tests.browser.panel import Panel, only_cell, show
+from tests.browser.panel import PRELUDE, Panel, only_cell, show
 from tests.browser.server import jupyter_server
 
 FRAMES_PER_SECOND = """async (root, how) => {
@@ -31,7 +31,8 @@ TIME_NEXT_CHANGE = """root => {
     }
     const old = root.querySelector('.tfnb-chart svg');
     window.timed = (async () => {
-        while (old.isConnected) await new Promise(requestAnimationFrame);
+        await new Promise(done => new MutationObserver(done).observe(old.parentNode, {childList: true}));
+        await new Promise(requestAnimationFrame);
         await new Promise(painted => setTimeout(painted));
         return performance.now() - start;
     })();
@@ -58,9 +59,9 @@ while time.time() < start + 4:
 def measure():
     with jupyter_server() as server, chromium() as browser, notebook(browser, server) as book:
         yield from _first_print(book)
+        yield _many_series(book)
         for steps, size in ((2000, 4096), (200, 1_000_000)):
             yield from _interaction(book, steps, size)
-        yield _many_series(book)
 
 
 def _first_print(book):
@@ -100,7 +101,7 @@ def _interaction(book, steps, size):
 
 
 def _many_series(book):
-    book.execute("many = recording_of({f'layer{n}': normals(20, 50, n) for n in range(500)})")
+    book.execute(PRELUDE + "many = recording_of({f'layer{n}': normals(20, 50, n) for n in range(500)})")
     index = only_cell(book, "start = time.time()\nRun(many)")
     book.page.evaluate(TIME_APPEARANCE, [".tfnb-rows > div", 500])
     Panel(book, book.run(index)).settled()

@@ -24,7 +24,7 @@ FLOATS = st.floats(allow_nan=False, allow_infinity=False)
 
 
 def texts(chart):
-    return [node.text for node in ElementTree.fromstring(chart["svg"]).findall(".//{*}text")]
+    return [node.text or "" for node in ElementTree.fromstring(chart["svg"]).findall(".//{*}text")]
 
 
 def drawn(chart, gid, nth=0):

@@ -8,27 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
-from matplotlib.text import Text
 from matplotlib.transforms import Affine2D, Bbox, TransformedBbox
 from numpy.typing import ArrayLike
 
 from tfnb.view.charts import theme
 from tfnb.view.charts.canvas import text_width
+from tfnb.view.charts.label import Label, Side
 from tfnb.view.charts.scale import Floats, Scale, Tick
-
-Side = Literal["left", "center", "right"]
 
 TOP, BOTTOM, RIGHT = 22, 24, 14  # Margins, with room for a caption above and tick labels below.
 _TICK = 4
-_FONT = FontProperties(family=[theme.FONT], style="normal", weight="normal", size=theme.FONT_SIZE)
 
 
 def label_room(labels: Sequence[str]) -> int:
@@ -87,16 +82,8 @@ class Area:
     def write(
         self, x: float, y: float, text: str, side: Side = "left", colour: str = theme.INK, gid: str = ""
     ) -> None:
-        """Plain text whose middle is at height `y`. With a gid it is drawn even if empty, for the browser."""
-        y = self.figure.bbox.height - y - 0.36 * theme.FONT_SIZE
-        blank = "\N{NO-BREAK SPACE}" if gid else ""
-        plain: dict[str, Any] = {
-            "usetex": False,
-            "parse_math": False,
-            "fontproperties": _FONT,
-            "color": colour,
-        }
-        self._add(Text(x, y, text or blank, horizontalalignment=side, gid=gid or None, **plain))
+        """Plain text whose middle is at height `y`. An empty one with a gid is a place for the browser."""
+        self.figure.add_artist(Label(x, y + 0.36 * theme.FONT_SIZE, text, side, colour, gid))
 
     def caption(self, *wordings: str) -> None:
         """The first of `wordings` that fits above the area, or else the last."""
@@ -128,13 +115,10 @@ class Area:
         if clip:
             box = Bbox.from_bounds(self.left, height - self.bottom - 1, self.width, self.height + 2)
             patch.set_clip_box(TransformedBbox(box, self._pixels()))
-        self._add(patch)
-
-    def _add(self, artist: Artist) -> None:
-        artist.set_transform(self._pixels())
-        artist.set_path_effects([])
-        artist.set_sketch_params(None)
-        self.figure.add_artist(artist)
+        patch.set_transform(self._pixels())
+        patch.set_path_effects([])
+        patch.set_sketch_params(None)
+        self.figure.add_artist(patch)
 
     def _pixels(self) -> Any:
         """From CSS pixels to those of the output, whose density is chosen after drawing."""

@@ -13,10 +13,7 @@ from typing import Any, cast
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.backends.backend_svg import RendererSVG
-from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
-from matplotlib.text import Text
 
 from tfnb.view.charts import theme
 
@@ -38,9 +35,7 @@ def text_width(text: str, size: float = theme.FONT_SIZE) -> float:
 
 
 def png(figure: Figure, density: float = 1.0) -> bytes:
-    """The figure with `density` image pixels to a CSS pixel. Its text is never read as TeX."""
-    for text in figure.findobj(Text):
-        text.set(parse_math=False, usetex=False, text=_drawable(text.get_text(), text.get_fontproperties()))
+    """The figure with `density` image pixels to a CSS pixel."""
     figure.set_dpi(_DPI * density)
     stream = io.BytesIO()
     canvas: Any = FigureCanvasAgg(figure)
@@ -60,47 +55,8 @@ def svg(figure: Figure) -> str:
     return f'<svg xmlns="http://www.w3.org/2000/svg" {size} stroke-linejoin="round">{body}'
 
 
-def _drawable(text: str, properties: FontProperties) -> str:
-    """`text` with a question mark for each character that the font lacks and matplotlib would warn of."""
-    if text.isascii() and text.isprintable():
-        return text
-    font = get_font(findfont(properties))
-    return "".join(char if char == "\n" or font.get_char_index(ord(char)) else "?" for char in text)
-
-
 class _InlineRenderer(RendererSVG):
-    """Leaves fonts to the browser. `svg.fonttype` would too, but that setting is shared with the user."""
+    """Gives groups classes, as ids would collide between the charts of one page."""
 
     def open_group(self, s: str, gid: str | None = None) -> None:
         self.writer.start("g", {"class": gid} if gid else {})
-
-    def get_text_width_height_descent(
-        self, s: str, prop: FontProperties, ismath: object
-    ) -> tuple[float, float, float]:
-        size = prop.get_size_in_points()
-        return text_width(s, size), size, 0.2 * size
-
-    def draw_text(
-        self,
-        gc: Any,
-        x: float,
-        y: float,
-        s: str,
-        prop: FontProperties,
-        angle: float,
-        ismath: object = False,
-        mtext: Text | None = None,
-    ) -> None:
-        size, colour = prop.get_size_in_points(), to_hex(gc.get_rgb())
-        side = mtext.get_horizontalalignment() if mtext else "left"
-        anchor, shift = {"left": ("start", 0), "center": ("middle", 0.5), "right": ("end", 1)}[side]
-        attributes = {
-            "x": f"{x + shift * text_width(s, size):.1f}",
-            "y": f"{y:.1f}",
-            "text-anchor": anchor,
-            "font-size": f"{size:g}",
-            "fill": "currentColor" if colour == theme.INK else colour,
-        }
-        if angle:
-            attributes["transform"] = f"rotate({-angle:g} {x:.1f} {y:.1f})"
-        self.writer.element("text", s, attributes)

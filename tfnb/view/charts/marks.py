@@ -48,7 +48,11 @@ def mark_nonfinite(area: Area, timeline: Timeline) -> None:
 
 def _apart(xs: Floats) -> Floats:
     """The first of each cluster, so that a run of marks stays legible."""
-    return xs[np.unique((xs - xs[:1]) // 9, return_index=True)[1]]
+    kept: list[float] = []
+    for x in xs.tolist():
+        if not kept or x - kept[-1] >= 9:
+            kept.append(x)
+    return np.array(kept)
 
 
 def _label(area: Area, x: float, y: float, text: str, colour: str) -> None:

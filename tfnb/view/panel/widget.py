@@ -28,7 +28,7 @@ SAVED_CHARACTERS = 60_000  # Of the state that a finished panel leaves behind.
 _SILENCE = 1.5  # Seconds after which a browser that has not spoken is taken to be unable to.
 _PAUSE = 0.25  # Seconds between the passes that complete a chart while the run goes on.
 _LIVE_PASSES = 8
-_ANSWER_SECONDS, _REFRESH_SECONDS, _PASS_SECONDS = 0.008, 0.02, 0.05  # For counting a chart's prints.
+_ANSWER_SECONDS, _REFRESH_SECONDS, _PASS_SECONDS = 0.005, 0.02, 0.05  # For counting a chart's prints.
 
 
 @cache
