@@ -42,6 +42,7 @@ _RESHAPES = {
     "EnsureShape",
 }
 _SLICES = re.compile("Slice|Split|Unpack|Call|If$|Case|While|Identity|TensorList|Iterator|Optional")
+_LOADS = re.compile(r"\b(load|load_v2|load_model|TFSMLayer|KerasLayer|import_graph_def)\(")
 _SMALL = 1 << 16
 
 
@@ -57,9 +58,9 @@ def _tap_print(node: Node) -> None:
     text, source = node.inputs[0], node.source
     pieces, operands = _formatted(text)
     _check_fixed_text(node, "".join(pieces))
-    calls = _calls(node)
-    layout = Layout.read(pieces, calls, _nth_on_its_line(node))
-    if not calls and (source is None or (source.text and sources.direct_caller(node.trace))):
+    loaded = source is None or (_LOADS.search(source.text) is not None and "print" not in source.text)
+    layout = Layout.read(pieces, [] if loaded else _calls(node), _nth_on_its_line(node))
+    if loaded:
         layout = Layout(tuple(replace(slot, name=_numbered(node, slot.name)) for slot in layout.slots))
     place = _place(node, tuple(pieces))
     stream, end = (node.attr(name).decode(errors="replace") for name in ("output_stream", "end"))
