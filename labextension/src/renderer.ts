@@ -33,6 +33,9 @@ class RunRenderer extends Panel implements IRenderMime.IRenderer {
   constructor(private readonly notebook: NotebookPanel) {
     super();
     this.addClass('tfnb-output');
+    // Without waiting for the timer, or the panel might still talk to a kernel that has gone.
+    notebook.sessionContext.statusChanged.connect(() => void this.followKernel(), this);
+    notebook.sessionContext.kernelChanged.connect(() => void this.followKernel(), this);
   }
 
   async renderModel(output: IRenderMime.IMimeModel): Promise<void> {

@@ -52,8 +52,8 @@ def test_a_card_holds_all_that_is_known():
 
 def test_expected_stands_beside_actual():
     failure = Failure("assert_shapes", explanation=Explanation("no", expected="(3, 5)", actual="(3, 4)"))
-    compared = parse(cards_html(with_cards(failure))).select_one(".tfnb-compared")
-    assert [words(side) for side in compared.children] == ["expected (3, 5)", "actual (3, 4)"]
+    rows = parse(cards_html(with_cards(failure))).select("div")
+    assert "expected (3, 5) actual (3, 4)" in map(words, rows)
 
 
 def test_a_line_in_a_file_is_shown_but_neither_linked_nor_marked():

@@ -91,6 +91,16 @@ while time.monotonic() < end:
     assert "tfnb-view" not in kernel.value("[thread.name for thread in threading.enumerate()]")
 
 
+def test_a_static_report_is_renewed_while_the_cell_runs_and_finished_after_an_interrupt(kernel):
+    def interrupt(message):
+        if "running · 1 series" in message["content"].get("data", {}).get("text/plain", ""):
+            kernel.manager.interrupt_kernel()
+
+    reply = kernel.run("%%tfprint --static\ntf.print('x', tf.range(5.))\nuntil(lambda: False)", interrupt)
+    assert reply.display["text/plain"].startswith("■ interrupted · 1 series")
+    assert parse(reply.display["text/html"]).select(".tfnb-static-chart img")
+
+
 def test_a_cell_that_clears_its_output_still_ends_with_its_report(kernel):
     reply = kernel.ok(PRINT + "\nclear_output()")
     kinds = [message["msg_type"] for message in reply.messages]

@@ -82,6 +82,13 @@ def test_the_worst_run_leaves_room_for_the_widget_within_500_kb():
     assert "internal-error" not in {notice.code for notice in recording.notices}
 
 
+@pytest.mark.parametrize("side", [32, 48, 224])
+def test_even_noise_with_a_nan_in_it_keeps_its_crops(side):
+    batch = np.random.default_rng(0).random((16, side, side, 3))
+    batch[0, 9, 9] = np.nan
+    assert len(parse(static_report(recorded({"batch": [batch]}))).select(".tfnb-crop")) == 5
+
+
 def test_users_text_stays_text_everywhere():
     strings = np.array([HOSTILE.encode(), b"\xff$"], object)
     recording = recorded({HOSTILE: [1.0, np.nan, 2.0], "words": [strings] * 2})

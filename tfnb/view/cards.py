@@ -108,13 +108,13 @@ def _card(kind: str, colour: str, body: str, aside: str = "") -> str:
 def _failure(failure: Failure, recording: Recording) -> str:
     explanation, here = failure.explanation, recording.cell
     tags = " · ".join([escape(failure.check), *status.failure_tags(failure, recording.outcome)])
-    title = f'<b style="color:{RED}">✗</b> <b>{escape(status.headline(failure))}</b>&ensp;{muted(tags)}'
+    tags = f'<span style="display:inline-block;{MUTED}">{tags}</span>'
+    title = f'<b style="color:{RED}">✗</b> <b>{escape(status.headline(failure))}</b>&ensp;{tags}'
     rows = [_row(label, code(text, 600)) for label, text in status.failure_facts(failure)]
-    sides = (("expected", explanation.expected), ("actual", explanation.actual))
-    if compared := "".join(_row(label, code(text)) for label, text in sides if text is not None):
-        rows.append(
-            f'<div class="tfnb-compared" style="display:flex;flex-wrap:wrap;gap:0 32px">{compared}</div>'
-        )
+    if explanation.expected is not None or explanation.actual is not None:
+        expected, actual = code(explanation.expected or "?"), code(explanation.actual or "?")
+        actual = f'<span style="display:inline-block">{muted("actual")}&ensp;{actual}</span>'
+        rows.append(_row("expected", f"{expected}&emsp;&emsp;{actual}"))
     if failure.source is not None:
         rows.append(_row("checked at", source_html(failure.source, here)))
     callers = [caller for caller in explanation.callers if caller != failure.source]

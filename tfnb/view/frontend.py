@@ -29,8 +29,8 @@ def front_end() -> FrontEnd:
     if not hasattr(shell, "get_parent"):
         return FrontEnd(shell, html="text/html" in shell.display_formatter.active_types)
     request = shell.get_parent() or {}
-    metadata = request.get("metadata", {})
-    cell = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
+    metadata = request.get("metadata") or {}
+    cell = metadata.get("cellId") or (metadata.get("colab") or {}).get("cell_id")
     attended = request.get("content", {}).get("allow_stdin", True)  # nbconvert and papermill say False.
     return FrontEnd(
         shell,
@@ -40,5 +40,5 @@ def front_end() -> FrontEnd:
         plain_widgets="__vsc_ipynb_file__" in shell.user_ns or "colab" in metadata,
         request=request.get("header", {}).get("msg_id"),
         cell=cell,
-        deleted_cells=tuple(metadata.get("deletedCells", ())),
+        deleted_cells=tuple(metadata.get("deletedCells") or ()),
     )

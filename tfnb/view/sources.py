@@ -82,7 +82,7 @@ def _remarks(recording: Recording) -> Iterator[tuple[Source | None, Severity, st
     if (first := recording.first_nan) is not None:
         yield first.series.source, "notice", f"first NaN: {first.series.name} at step {first.record.step:,}"
     for notice in recording.notices[:]:
-        yield notice.source, "notice", notice.message
+        yield notice.source, "notice", notice.message.partition(". ")[0]  # The card has the advice.
 
 
 def _in_notebook(source: Source) -> bool:

@@ -60,9 +60,11 @@ def _trend(series: Series, width: int) -> tuple[NDArray[np.float64], NDArray[np.
     low, high = (finite.min() / 2, finite.max() / 2) if finite.size else (0, 0)  # The span may overflow.
     values[~np.isfinite(values)] = np.nan
     levels = (values / 2 - low) / (high - low) if high > low else values * 0 + 0.5
+    if len(records) <= width:
+        return levels, nans
     usual = np.nanmedian(levels) if finite.size else 0
     oddness = np.nan_to_num(abs(levels - usual), nan=-1)
-    places = np.array_split(np.arange(len(records)), min(width, len(records)))
+    places = np.array_split(np.arange(len(records)), width)
     return (
         levels[[place[oddness[place].argmax()] for place in places]],
         np.logical_or.reduceat(nans, [place[0] for place in places]),

@@ -97,7 +97,7 @@ def _caption(record: Record, layout: Layout, range_key: str) -> str:
         if count:
             facts.append(f'<b><span style="color:{colour}">■</span>&nbsp;{count:,}&nbsp;{name}</b>')
     if stats.first_nonfinite:
-        facts[-1] += f", first at {index_text(stats.first_nonfinite)}"
+        facts[-1] += f", first at {index_text(stats.first_nonfinite).replace(' ', '&nbsp;')}"
     return f"<div>{' · '.join(filter(None, facts))}</div>"
 
 

@@ -16,7 +16,7 @@ _FORMATS: list[dict[str, Any]] = [
     {"format": "jpeg", "quality": 50},
 ]
 _LOSSLESS_PIXELS = 48 * 48  # Up to here single pixels are looked at.
-_HEADER_BYTES, _PIXEL_BYTES = 600, 0.5
+_BASE_BYTES, _PIXEL_BYTES = 2000, 0.5  # So a thumbnail is never coarse enough to wash out a NaN.
 _BACKDROP = 0.5  # The grey that shows through a transparent pixel.
 
 
@@ -41,12 +41,12 @@ def encode(image: NDArray[Any], limits: tuple[float, float], size: tuple[int, in
 
 
 def _compressed(picture: Image.Image, formats: list[dict[str, Any]]) -> bytes:
-    """In the best format that is small enough. Only noise needs the last."""
+    """In the best format that is small enough."""
     files = []
     for options in formats:
         picture.save(file := io.BytesIO(), **options)
         files.append(file.getvalue())
-        if file.tell() <= _HEADER_BYTES + _PIXEL_BYTES * picture.width * picture.height:
+        if file.tell() <= _BASE_BYTES + _PIXEL_BYTES * picture.width * picture.height:
             break
     return min(files, key=len)
 
@@ -70,4 +70,4 @@ def _spots(bad: NDArray[Any], size: tuple[int, int]) -> Image.Image:
         starts = np.arange(side) * bad.shape[axis] // side
         bad = np.logical_or.reduceat(bad, starts, axis=axis)
     mask = Image.fromarray(bad.astype(np.uint8) * 255)
-    return mask if zoom >= 4 else mask.filter(ImageFilter.MaxFilter(5 if max(size) > 100 else 3))
+    return mask if zoom >= 4 else mask.filter(ImageFilter.MaxFilter(5 if max(size) > 64 else 3))
