@@ -24,8 +24,9 @@ from tfnb.record.series import Record, Series
 
 HEARTBEAT_SECONDS = 5.0  # So that a reader can tell a quiet writer from a dead one.
 STALL_SECONDS = 10.0
-_FLUSH_SECONDS = 0.25
-_LAG_SECONDS = 0.5
+_CLOSE_SECONDS = 60.0  # Closing a remote file may upload all of it.
+_FLUSH_SECONDS = 0.15
+_LAG_SECONDS = 0.35
 _QUEUE_BYTES = 16_000_000
 _QUEUE_PRINTS = 1024
 _LOG_SECONDS = (1.0, 600.0)  # TensorBoard's copy of the log is renewed ever more rarely, within these.
@@ -81,8 +82,9 @@ class StreamingJournal:
         self._closing = True
         self._work.set()
         done = -1
-        while self._thread.is_alive() and done != (done := self._done):
-            self._thread.join(STALL_SECONDS)
+        while self._thread.is_alive() and done != self._done:
+            done = self._done
+            self._thread.join(STALL_SECONDS if done == self._stalled_at else _CLOSE_SECONDS)
         if self._thread.is_alive():
             self._tell("its last prints are not written yet, because writing to it hangs")
 
@@ -123,7 +125,8 @@ class StreamingJournal:
                 self._work.clear()
             seen, wrote = recording.version, self._write_queued()
             now = time.monotonic()
-            if now >= log_due and logged != (logged := recording.prints):
+            if now >= log_due and logged != recording.prints:
+                logged = recording.prints
                 encoder.boards.show_log(logged, time.time())
                 log_due = now + min(now - began, _LOG_SECONDS[1])
             if wrote or version != seen or now >= heartbeat:
