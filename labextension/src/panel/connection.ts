@@ -79,8 +79,12 @@ export class Connection {
     [this.awaited, this.sentAt, this.stale] = [serial, performance.now(), false];
     this.close();
     this.timers.push(setTimeout(() => this.receiver.setWaiting(true), SLOW_MS));
-    if (!this.sendByControl(message)) {
-      this.model.send(message);
+    try {
+      if (!this.sendByControl(message)) {
+        this.model.send(message);
+      }
+    } catch {
+      // The kernel is gone. The panel keeps what it has, and says that it is waiting.
     }
   }
 
@@ -92,14 +96,10 @@ export class Connection {
       return false;
     }
     const request = { type: 'request', seq: this.count, command: 'tfnbRequest' };
-    try {
-      kernel.requestDebug({ ...request, arguments: { ...message, panel } }).done.then(
-        reply => this.setControl(reply.content.success ? 'open' : 'closed'),
-        () => this.setControl('closed')
-      );
-    } catch {
-      return false; // The kernel is dead.
-    }
+    kernel.requestDebug({ ...request, arguments: { ...message, panel } }).done.then(
+      reply => this.setControl(reply.content.success ? 'open' : 'closed'),
+      () => this.setControl('closed')
+    );
     // A server may let only widget messages through.
     this.timers.push(setTimeout(() => this.control === 'untried' && this.setControl('closed'), LOST_MS));
     return true;
