@@ -67,7 +67,7 @@ def test_an_untrusted_notebook_shows_the_report_laid_out_and_marks_its_lines(con
         assert not book.js("return panel.model.cells.get(1).trusted;")
         output = book.output(1)
         expect_static_report(output)
-        for shape in (".tfnb-spread [title^=bound]", ".tfnb-box"):
+        for shape in (".tfnb-spread [title^=bound]", ".tfnb-crop img"):
             assert output.locator(shape).first.bounding_box()["height"] > 40
         overflowing = "all => all.filter(e => e.clientWidth && e.scrollWidth > e.clientWidth + 1).length"
         assert output.locator(".tfnb-report, .tfnb-report > div").evaluate_all(overflowing) == 0

@@ -1,3 +1,4 @@
+import matplotlib
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +8,7 @@ from sklearn.datasets import load_digits, load_sample_image
 
 import tfnb
 from tests.cases import run_case
-from tests.view.pages import parse, pixels, series_of, style, words
+from tests.view.pages import parse, pixels, series_of, words
 from tfnb.view.images import RANGES, images_html, layout_of, opens_as_image
 
 PHOTO = load_sample_image("china.jpg")
@@ -23,8 +24,9 @@ def shown(value, **choices):
 
 
 def sampled(img, height, width):
-    """The colour at the middle of each of the image's own pixels."""
-    picture = pixels(img)
+    """The colour at the middle of each of a crop's own pixels."""
+    frame = 2 * pixels(img).shape[1] // int(img["width"])
+    picture = pixels(img)[frame:-frame, frame:-frame]
     rows = ((np.arange(height) + 0.5) * picture.shape[0] / height).astype(int)
     columns = ((np.arange(width) + 0.5) * picture.shape[1] / width).astype(int)
     return picture[np.ix_(rows, columns)]
@@ -78,17 +80,17 @@ def test_what_is_no_image_says_so(value):
     ],
 )
 def test_the_range_is_detected_and_stated_and_the_photograph_is_visible(value, stated):
-    page = shown(value)
+    page = shown(value, density=1)
     assert f"{stated} assumed" in words(page.select_one(".tfnb-range"))
-    assert np.ptp(pixels(page.select_one(".tfnb-whole img"))) > 150
+    assert np.ptp(pixels(page.select_one(".tfnb-crop img"))[10:-10, 10:-10]) > 150
 
 
 @pytest.mark.parametrize(("key", "low", "high"), [("unit", 0, 1), ("signed", -1, 1), ("byte", 0, 255)])
 def test_a_chosen_range_decides_the_shades_and_clipping_is_admitted(key, low, high):
     value = np.linspace(-2, 2, 64).reshape(8, 8)
-    page = shown(value, range=key)
+    page = shown(value, range=key, crop=(8, 8))
     expected = np.interp(value, (low, high), (0, 255))
-    np.testing.assert_allclose(sampled(page.select_one(".tfnb-whole img"), 8, 8)[..., 0], expected, atol=0.51)
+    np.testing.assert_allclose(sampled(page.select_one(".tfnb-crop img"), 8, 8)[..., 0], expected, atol=0.51)
     assert words(page.select_one(".tfnb-range")).endswith("chosen; values span -2 to 2 and are clipped")
 
 
@@ -108,15 +110,31 @@ def test_one_nan_pixel_shows_in_a_shrunken_photograph_and_is_counted():
 def test_crops_and_their_boxes_are_those_of_five_crops(size):
     value = np.random.default_rng(1).integers(0, 256, (3, 12, 15, 3), "uint8")
     page = shown(value, selected=2, crop=size)
+    whole = pixels(page.select_one(".tfnb-whole img"))
     names = ("centre", "top-left", "top-right", "bottom-left", "bottom-right")
     for name, crop in zip(names, tfnb.five_crops(value[2], size), strict=True):
         figure = page.find("img", alt=f"{name} crop")
         np.testing.assert_array_equal(sampled(figure, *size), crop)
-        box = style(page.find(class_="tfnb-box", title=name))
-        top, height = (round(float(box[side][:-1]) * 0.12) for side in ("top", "height"))
-        left, width = (round(float(box[side][:-1]) * 0.15) for side in ("left", "width"))
-        np.testing.assert_array_equal(value[2, top : top + height, left : left + width], crop)
-        assert box["border"] == style(figure.parent)["border"]
+        if size[0] < 12:  # Or one box hides another.
+            box = np.argwhere((whole == pixels(figure)[0, 0]).all(axis=-1)) / whole.shape[:2] * (12, 15)
+            (top, left), (bottom, right) = box.min(0).round().astype(int), box.max(0).round().astype(int)
+            np.testing.assert_array_equal(value[2, top:bottom, left:right], crop)
+
+
+def test_the_preview_does_not_depend_on_the_users_matplotlib_style():
+    usual = shown(PHOTO, density=1)
+    with matplotlib.rc_context(
+        {"image.origin": "lower", "image.interpolation": "bicubic", "figure.dpi": 300}
+    ):
+        assert shown(PHOTO, density=1) == usual
+
+
+def test_a_lone_photograph_gets_more_room_than_one_of_a_batch_or_a_digit():
+    values = (PHOTO, np.stack([PHOTO] * 2), noise(8, 8))
+    lone, batched, digit = (
+        int(shown(each, density=1).select_one(".tfnb-whole img")["width"]) for each in values
+    )
+    assert lone > 400 > batched > digit
 
 
 def test_the_crop_starts_at_seven_eighths_of_the_shorter_side():
@@ -161,8 +179,8 @@ def test_a_float_summary_in_0_to_255_is_visible_and_warned_of():
     run, _, error = run_case("image_range")
     assert error is None
     page = parse(run._repr_mimebundle_()["text/html"])
-    ramp = sampled(page.select_one(".tfnb-whole img"), 8, 8)[..., 0]
-    np.testing.assert_allclose(ramp.ravel(), np.linspace(0, 255, 64), atol=0.51)
+    ramp = sampled(page.select_one(".tfnb-crop img"), 7, 7)[..., 0]
+    np.testing.assert_allclose(ramp, np.linspace(0, 255, 64).reshape(8, 8)[:7, :7], atol=0.51)
     for report in (words(page), str(run)):
         assert "range 0 to 255 assumed" in report
         assert "TensorBoard will clip" in report

@@ -18,6 +18,7 @@ MUTED = "opacity:0.7"
 # JupyterLab gives `code` and `pre` a background and margins of their own.
 MONO = "font-family:monospace;font-size:12px;background-color:transparent;color:inherit;padding:0;margin:0"
 WRAPPED = "white-space:pre-wrap;overflow-wrap:break-word"
+ROW = "display:flex;flex-wrap:wrap;align-items:flex-start"
 NO_MATH = "mathjax_ignore tex2jax_ignore"  # Or MathJax would typeset what lies between two `$`.
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -41,6 +42,10 @@ def code(text: str, limit: int = 300) -> str:
 
 def muted(markup: str) -> str:
     return f'<span style="{MUTED}">{markup}</span>'
+
+
+def remark(markup: str) -> str:
+    return f'<div style="{MUTED};margin:4px 0">{markup}</div>'
 
 
 def folded(summary: str, body: str, *, opened: bool = False) -> str:

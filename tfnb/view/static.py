@@ -34,7 +34,7 @@ from tfnb.view.markup import (
 from tfnb.view.sparklines import spark_html
 
 REPORT_BYTES = 300_000  # The rest of an output's 500 kB is for its text, its marks and the widget's state.
-_TABLE_BYTES, _LOG_BYTES, _IMAGES_BYTES = 50_000, 20_000, 90_000
+_TABLE_BYTES, _LOG_BYTES, _IMAGES_BYTES = 50_000, 20_000, 140_000
 _CHARTS, _PICTURES, _OPEN_ROWS, _LOG_LINES = 4, 2, 12, 20
 _CHART_WIDTH = 520
 _CELL = "padding:2px 14px 2px 0;border:0;text-align:left"
@@ -155,18 +155,20 @@ def _chart(recording: Recording, series: Series, density: float) -> str:
 
 
 def _images(recording: Recording, photographs: list[Series], budget: int) -> Iterator[str]:
-    from tfnb.view.images import images_html
+    from tfnb.view.images.gallery import LARGE, SMALL, images_html
 
-    for series in photographs:
+    for done, series in enumerate(photographs):
         bad = first_nan(series)
         record = bad if bad is not None and bad.value is not None else newest_with_value(series)
         if record is None:
             continue
         with guarded(recording, f"drawing {series.name!r}"):
             crop, body = recording.options.crop, muted("The images are too large to save.")
-            for tiles in (16, 4):
-                gallery = images_html(record, series.kind, crop=crop, tiles=tiles, density=1)
-                if saved_size(gallery) <= budget:
+            for tiles, longest in ((16, LARGE), (16, SMALL), (4, SMALL)):
+                gallery = images_html(record, series.kind, crop=crop, tiles=tiles, density=1, longest=longest)
+                if saved_size(gallery) <= (
+                    budget // (len(photographs) - done) if longest > SMALL else budget
+                ):
                     body = gallery
                     break
             budget -= saved_size(body)

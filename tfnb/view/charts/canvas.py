@@ -1,7 +1,7 @@
 """Matplotlib figures, measured in CSS pixels, and their way out as PNG or inline SVG.
 
 Figures are drawn while the user's own code may be using matplotlib, so nothing here touches pyplot or
-`rcParams`. Matplotlib is not thread-safe: hold `LOCK` from `new_figure` until `png` or `svg` returns.
+`rcParams`. Matplotlib is not thread-safe: hold `LOCK` from `new_figure` until the figure has been drawn.
 """
 
 from __future__ import annotations
@@ -11,9 +11,10 @@ import re
 import threading
 from typing import Any, cast
 
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.figure import Figure
+from PIL import Image
 
 from tfnb.view.charts import theme
 
@@ -34,12 +35,17 @@ def text_width(text: str, size: float = theme.FONT_SIZE) -> float:
     return sum(1.0 if ord(char) >= 0x2E80 else 0.62 for char in text) * size
 
 
-def png(figure: Figure, density: float = 1.0) -> bytes:
-    """The figure with `density` image pixels to a CSS pixel."""
+def bitmap(figure: Figure, density: float = 1.0) -> Image.Image:
+    """The figure as RGBA, with `density` image pixels to a CSS pixel."""
     figure.set_dpi(_DPI * density)
-    stream = io.BytesIO()
-    canvas: Any = FigureCanvasAgg(figure)
-    canvas.print_png(stream, metadata={"Software": None}, pil_kwargs={"compress_level": 3})
+    size = round(figure.bbox.width), round(figure.bbox.height)
+    renderer = cast(Any, RendererAgg)(*size, figure.dpi)  # It is not annotated.
+    figure.draw(renderer)
+    return Image.frombytes("RGBA", size, renderer.buffer_rgba())
+
+
+def png(figure: Figure, density: float = 1.0) -> bytes:
+    bitmap(figure, density).save(stream := io.BytesIO(), "png", compress_level=3)
     return stream.getvalue()
 
 

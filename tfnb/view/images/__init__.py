@@ -1,6 +1,6 @@
 """Tensors as pictures: how their axes are read, which range is assumed, and the grid and five crops.
 
-Pictures are made with NumPy and Pillow, which any thread may use, and arranged with HTML.
+NumPy and Pillow turn values into pixels, matplotlib draws the five-crop preview, and HTML arranges them.
 """
 
 from tfnb.view.images.gallery import default_crop, images_html

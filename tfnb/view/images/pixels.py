@@ -26,29 +26,39 @@ def fitted(height: int, width: int, longest: int) -> tuple[int, int]:
     return max(round(width * scale), longest // 8), max(round(height * scale), longest // 8)
 
 
-def encode(image: NDArray[Any], limits: tuple[float, float], size: tuple[int, int]) -> bytes:
-    """PNG or JPEG of an [h, w, c] image, at `size` (width, height)."""
-    height, width, _ = image.shape
-    values = image if image.dtype in (np.float32, np.float64) else image.astype(np.float32)
-    enlarged = size[0] >= width and size[1] >= height
-    picture = Image.fromarray(_shades(values, *limits))
-    picture = picture.resize(size, Image.Resampling.NEAREST if enlarged else Image.Resampling.HAMMING)
-    for colour, test in ((INF_COLOUR, np.isinf), (NAN_COLOUR, np.isnan)):
-        if (bad := test(values)).any():
+class Pixels:
+    """An [h, w, c] image, shaded once, of which any part can then be had at any size."""
+
+    def __init__(self, image: NDArray[Any], limits: tuple[float, float]) -> None:
+        self.height, self.width, _ = image.shape
+        if image.dtype == np.uint8 and limits == (0, 255) and image.shape[-1] == 3:  # A photograph as it is.
+            self._shades, found = Image.fromarray(image), {}
+        else:
+            values = image if image.dtype in (np.float32, np.float64) else image.astype(np.float32)
+            self._shades = Image.fromarray(_shades(values, *limits))
+            found = {INF_COLOUR: np.isinf(values), NAN_COLOUR: np.isnan(values)}
+        self._bad = {colour: bad.any(axis=-1) for colour, bad in found.items() if bad.any()}
+
+    def picture(self, size: tuple[int, int], part: tuple[int, int, int, int] | None = None) -> Image.Image:
+        """`size` is width and height; `part` is left, top, right and bottom."""
+        left, top, right, bottom = part = part or (0, 0, self.width, self.height)
+        blocks = size[0] >= 2 * (right - left) and size[1] >= 2 * (bottom - top)  # Smaller ones look jagged.
+        method = Image.Resampling.NEAREST if blocks else Image.Resampling.HAMMING
+        picture = self._shades.crop(part).resize(size, method, reducing_gap=2)
+        for colour, bad in self._bad.items():
             picture = picture.convert("RGB")
-            picture.paste(colour, mask=_spots(bad, size))
-    return _compressed(picture, _FORMATS if height * width <= _LOSSLESS_PIXELS else _FORMATS[1:])
+            picture.paste(colour, mask=_spots(bad[top:bottom, left:right], size))
+        return picture
 
-
-def _compressed(picture: Image.Image, formats: list[dict[str, Any]]) -> bytes:
-    """In the best format that is small enough."""
-    files = []
-    for options in formats:
-        picture.save(file := io.BytesIO(), **options)
-        files.append(file.getvalue())
-        if file.tell() <= _BASE_BYTES + _PIXEL_BYTES * picture.width * picture.height:
-            break
-    return min(files, key=len)
+    def encode(self, picture: Image.Image) -> bytes:
+        """A picture of this image as PNG or JPEG, in the best format that is small enough."""
+        files, opaque = [], picture.convert("RGB") if picture.mode == "RGBA" else picture
+        for options in _FORMATS if self.height * self.width <= _LOSSLESS_PIXELS else _FORMATS[1:]:
+            opaque.save(file := io.BytesIO(), **options)
+            files.append(file.getvalue())
+            if file.tell() <= _BASE_BYTES + _PIXEL_BYTES * picture.width * picture.height:
+                break
+        return min(files, key=len)
 
 
 def _shades(values: NDArray[Any], low: float, high: float) -> NDArray[np.uint8]:
@@ -65,7 +75,6 @@ def _shades(values: NDArray[Any], low: float, high: float) -> NDArray[np.uint8]:
 def _spots(bad: NDArray[Any], size: tuple[int, int]) -> Image.Image:
     """A mask of `size` in which each bad pixel is several pixels wide."""
     zoom = min(size[0] / bad.shape[1], size[1] / bad.shape[0])
-    bad = np.logical_or.reduce(bad, axis=-1)
     for axis, side in enumerate(reversed(size)):
         starts = np.arange(side) * bad.shape[axis] // side
         bad = np.logical_or.reduceat(bad, starts, axis=axis)

@@ -1,0 +1,87 @@
+"""The five-crop preview: an image with five numbered boxes, beside what each of them holds.
+
+Matplotlib draws the six pictures. Their captions are HTML, and so take the colour of the page's text.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tfnb.view.charts.pictures import Box, boxed, framed
+from tfnb.view.images.pixels import Pixels, fitted
+from tfnb.view.markup import RED, ROW, picture, remark
+
+_LEAST_CROP = 96  # The longer side on screen, in pixels.
+
+
+@dataclass(frozen=True, slots=True)
+class _Crop:
+    """`down` and `across` are how many halves of the margin lie above it and to its left."""
+
+    number: int
+    name: str
+    down: int
+    across: int
+    colour: str  # From Okabe and Ito's set, which colour-blind readers can tell apart.
+
+    def part(self, pixels: Pixels, rows: int, columns: int) -> tuple[int, int, int, int]:
+        top, left = (pixels.height - rows) * self.down // 2, (pixels.width - columns) * self.across // 2
+        return left, top, left + columns, top + rows
+
+    def box(self, pixels: Pixels, rows: int, columns: int) -> Box:
+        """Its number stands in the corner that no other box shares."""
+        left, top, right, bottom = self.part(pixels, rows, columns)
+        down, across = (
+            (top / pixels.height, bottom / pixels.height),
+            (left / pixels.width, right / pixels.width),
+        )
+        return Box(down, across, self.colour, str(self.number), (self.down / 2, self.across / 2))
+
+
+_CROPS = (
+    _Crop(1, "top-left", 0, 0, "#e69f00"),
+    _Crop(2, "top-right", 0, 2, "#56b4e9"),
+    _Crop(3, "centre", 1, 1, "#f0e442"),
+    _Crop(4, "bottom-left", 2, 0, "#009e73"),
+    _Crop(5, "bottom-right", 2, 2, "#cc79a7"),
+)
+
+
+def crops_html(pixels: Pixels, name: str, size: tuple[int, int], longest: int, density: int) -> str:
+    """`size` is the crops' height and width. `longest` is the whole image's longer side on screen."""
+    rows, columns = size
+    if rows <= pixels.height and columns <= pixels.width:
+        title, alt = f"five crops, {rows}×{columns}", f"{name}, with the boxes of its five crops"
+        boxes = [crop.box(pixels, rows, columns) for crop in _CROPS]
+        side = max(longest * 3 // 10, _LEAST_CROP)
+        beside = "".join(_figure(pixels, crop, size, side, density) for crop in _CROPS)
+    else:
+        title, alt, boxes, largest = "five crops", name, [], f"{pixels.height}×{pixels.width}"
+        beside = (
+            f'<div class="tfnb-misfit" style="padding:6px 10px;border:1px dashed {RED}">'
+            f'<b style="color:{RED}">✗</b> Crop {rows}×{columns} does not fit image {largest}; '
+            f"the largest is {largest}.</div>"
+        )
+    width, height = fitted(pixels.height, pixels.width, longest)
+    whole = boxed(pixels.picture((width * density, height * density)), boxes, density)
+    return (
+        f'<div style="{ROW};gap:4px 16px;margin:4px 0"><div class="tfnb-whole" style="max-width:100%">'
+        f"{remark(name)}{picture(pixels.encode(whole), alt, width)}</div>"
+        f'<div style="flex-grow:1;width:470px;max-width:100%">{remark(title)}'
+        f'<div style="{ROW};gap:6px">{beside}</div></div></div>'
+    )
+
+
+def _figure(pixels: Pixels, crop: _Crop, size: tuple[int, int], longest: int, density: int) -> str:
+    """A crop and its caption. Five of them shrink to share a row, and wrap only if that is very narrow."""
+    left, top, right, bottom = part = crop.part(pixels, *size)
+    width, height = fitted(*size, longest)
+    drawn = framed(pixels.picture((width * density, height * density), part), crop.colour, density)
+    look = "display:inline-block;width:14px;line-height:14px;font-size:10px;text-align:center;color:#000"
+    tag = f'<b style="{look};background:{crop.colour}">{crop.number}</b>'
+    return (
+        f'<div class="tfnb-crop" title="[{top}:{bottom}, {left}:{right}]" '
+        f'style="width:18.8%;min-width:88px;max-width:{max(drawn.width // density, 88)}px">'
+        f"{picture(pixels.encode(drawn), f'{crop.name} crop', drawn.width // density)}"
+        f'<div style="font-size:11px;margin-top:2px;white-space:nowrap">{tag} {crop.name}</div></div>'
+    )
