@@ -171,11 +171,29 @@ def test_a_full_disk_is_a_notice_and_the_run_goes_on(tmp_path, monkeypatch, capl
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_logdir_that_cannot_be_made_is_a_notice(tmp_path):
-    (tmp_path / "file").touch()
-    with making(tmp_path / "file") as maker:
-        maker(x=1)
-    assert "This is a file, not a folder" in maker.run.notices[0].message
+@pytest.mark.parametrize(
+    ("logdir", "error", "cause"),
+    [
+        ("file", NotADirectoryError, "a file, not a folder"),
+        ("file/logs", NotADirectoryError, "Not a directory"),
+        ("long" * 100, OSError, "too long"),
+        ("nosuch://bucket/logs", OSError, "scheme 'nosuch'"),
+    ],
+    ids=["a file", "under a file", "too long", "unknown scheme"],
+)
+def test_a_wrong_logdir_is_refused_before_anything_runs(tmp_path, monkeypatch, logdir, error, cause):
+    monkeypatch.chdir(tmp_path)
+    Path("file").touch()
+    with pytest.raises(error, match=f"logdir cannot be written to .*{cause}") as caught, making(logdir):
+        pytest.fail("The block ran.")
+    assert caught.value.filename == logdir
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
+def test_a_logdir_without_permission_is_refused_before_anything_runs(tmp_path):
+    (logdir := tmp_path / "locked").mkdir(0o555)
+    with pytest.raises(PermissionError, match="locked"), making(logdir):
+        pytest.fail("The block ran.")
 
 
 def test_a_disk_that_hangs_holds_neither_the_run_nor_its_prints_and_the_loss_is_counted(

@@ -33,7 +33,7 @@ def read(location: storage.Location) -> Recording:
     else:
         with storage.open_bytes(path) as file:
             head = file.read(_HEAD_BYTES)
-        if _EVENT_MARK not in head[:64] and "tfevents" not in os.path.basename(path):
+        if _EVENT_MARK not in head[:64] and not storage.is_event_file(os.path.basename(path)):
             _refuse_archives(path, head)
             return read_tensorout(path)
     from tfnb.files.events.following import read_events  # It brings in TensorFlow.
@@ -42,7 +42,7 @@ def read(location: storage.Location) -> Recording:
 
 
 def _expect_event_files(folder: str) -> None:
-    if any("tfevents" in name for _, name in storage.files_under(folder)):
+    if any(storage.is_event_file(name) for _, name in storage.files_under(folder)):
         return
     names = sorted(name for name in storage.names_in(folder) if name.endswith(SUFFIX))
     hint = (

@@ -27,6 +27,11 @@ def join(folder: str, name: str) -> str:
     return f"{folder.removesuffix('/')}/{name}" if name else folder
 
 
+def is_event_file(name: str) -> bool:
+    """By its name, as TensorBoard tells."""
+    return "tfevents" in name and not name.endswith(".profile-empty")
+
+
 def exists(path: str) -> bool:
     with _file_system(path) as gfile:
         return bool(gfile.exists(path)) if gfile else os.path.exists(path)
@@ -87,6 +92,7 @@ def os_errors(path: str) -> Iterator[None]:
         tf.errors.NotFoundError: errno.ENOENT,
         tf.errors.PermissionDeniedError: errno.EACCES,
         tf.errors.ResourceExhaustedError: errno.ENOSPC,
+        tf.errors.UnimplementedError: errno.ENOTSUP,  # An unknown scheme.
     }
     try:
         yield

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import heapq
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from tfnb.record.log import Excerpt
 from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Recording
 from tfnb.record.series import Record, Series
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _Part(NamedTuple):
@@ -51,11 +54,17 @@ def save(recording: Recording, logdir: storage.Location) -> None:
 
 @contextmanager
 def stream(recorder: Recorder, logdir: storage.Location) -> Iterator[None]:
-    """Write each print of the block within a second. A file that can't be written is a notice."""
+    """Write each print of the block within a second.
+
+    A `logdir` that is wrong raises OSError at once, before an hour's training goes unsaved. A full disk, and
+    whatever fails later, is a notice.
+    """
     path = storage.path_of(logdir)
     try:
         journal = StreamingJournal(recorder, Encoder(recorder.recording, path))
     except OSError as error:
+        if error.errno not in _FULL:
+            raise OSError(error.errno, f"The logdir cannot be written to ({describe(error)})", path) from None
         report(recorder, f"Nothing can be written to {path} ({describe(error)}).")
         journal = None
     if journal is None:

@@ -59,9 +59,8 @@ class Boards:
             event = Event(wall_time=time, step=step)
             value = event.summary.value.add(tag=LOG_TAG)
             value.metadata.plugin_data.plugin_name = "text"
-            code = "".join(
-                f"    {line}\n" for line in text.splitlines()
-            )  # Indented, so that it is no markup.
+            # Indented, so that it is no markup.
+            code = "".join(f"    {line}\n" for line in text.splitlines())
             set_strings(value.tensor, [code.encode(errors="replace")])
             self._outlet.write(event)
 

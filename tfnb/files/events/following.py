@@ -34,10 +34,8 @@ _WORST_FIRST: tuple[Outcome, ...] = ("running", "failed", "interrupted", "finish
 
 
 def read_events(path: str) -> Recording:
-    """Open an event file, or the newest run under a folder. Raises ValueError if there is none."""
-    if not (paths := layout.event_files(path)):
-        raise ValueError(f"There is no TensorBoard event file in or under {path}.")
-    files = [file for pair in paths if (file := layout.inspect(*pair))]
+    """Open an event file, or the newest run under a folder."""
+    files = [file for pair in layout.event_files(path) if (file := layout.inspect(*pair))]
     follower = _Follower(path, files)
     total = sum(storage.size_of(feed.inlet.path) for feed in follower.feeds)
     with progress(os.path.basename(path.rstrip("/")), total, follower.position) as update:

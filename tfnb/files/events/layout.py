@@ -21,6 +21,7 @@ import tensorflow as tf
 from tfnb.files import storage
 from tfnb.files.events.container import Inlet, is_parcel
 from tfnb.files.events.schema import Header, NewerFormatError, load_header
+from tfnb.files.storage import is_event_file
 
 _SUFFIX = ".tfnb"
 _NUMBERED = re.compile(r"run(\d+)")
@@ -64,10 +65,6 @@ def new_file(logdir: str, worker: str) -> str:
         folder = storage.join(folder, f"run{max([1, *numbers]) + 1}")
         storage.make_folder(folder)
     return storage.join(folder, f"events.out.tfevents.{time.time():.0f}.{uuid.uuid4().hex[:12]}{_SUFFIX}")
-
-
-def is_event_file(name: str) -> bool:
-    return "tfevents" in name and not name.endswith(".profile-empty")
 
 
 def event_files(path: str) -> list[tuple[str, str]]:
