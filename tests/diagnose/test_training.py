@@ -20,6 +20,20 @@ def test_the_ratio_agrees_with_exact_arithmetic_over_the_whole_range_of_float32(
     assert update_ratio(before, after) == pytest.approx(expected, rel=1e-5, abs=0)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+@pytest.mark.parametrize(
+    ("before", "after", "ratio"),
+    [
+        ([np.nan, 1], [np.nan, 1], np.nan),
+        ([np.nan, 1], [np.nan, 2], np.nan),
+        ([np.inf, np.inf], [np.inf, np.inf], np.nan),
+        ([-np.inf, 1], [-np.inf, 2], 1),
+    ],
+)
+def test_spoilt_weights_have_no_ratio_but_a_mask_has(dtype, before, after, ratio):
+    np.testing.assert_equal(update_ratio(np.array(before, dtype), np.array(after, dtype)), ratio)
+
+
 @pytest.mark.parametrize(
     ("before", "after", "verdict", "change"),
     [

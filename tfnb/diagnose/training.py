@@ -92,13 +92,15 @@ def judge(histories: list[History]) -> tuple[Finding, ...]:
 
 
 def update_ratio(before: NDArray[Any], after: NDArray[Any]) -> float:
-    """‖after − before‖ / ‖before‖: 0 if nothing moved, and infinite for any move from zero."""
+    """‖after − before‖ / ‖before‖: 0 if nothing moved, infinite for any move from zero, NaN once spoilt."""
     if before.dtype == after.dtype == np.float32 and before.shape == after.shape:
         # This runs for every variable at every step, and most need no wider copy.
         with np.errstate(all="ignore"):
             distance, length = np.linalg.norm(after - before), np.linalg.norm(before)
         if 1e-15 < distance < np.inf and 1e-15 < length < np.inf:
             return float(distance) / float(length)
+    if _is_numeric(after) and after.size and (np.isnan(after).any() or np.isinf(after).all()):
+        return np.nan
     return _move(before, after)[1]
 
 

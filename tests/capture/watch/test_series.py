@@ -27,7 +27,7 @@ def values(run, name):
     return [record.value for record in run[name]]
 
 
-def assert_true_to_numpy(run, model, before):
+def assert_true_to_numpy(run, model, before, notices=()):
     weights = [values(run, f"weights/{name}") for name in NAMES]
     for position, name in enumerate(NAMES):
         own = weights[position]
@@ -40,7 +40,7 @@ def assert_true_to_numpy(run, model, before):
             ratio = np.linalg.norm(own[step + 1] - own[step]) / np.linalg.norm(own[step])
             assert run[f"update_ratio/{name}"][step].value == pytest.approx(ratio, rel=1e-4)
     assert (run.training.changed, run.training.steps, run.training.ok) == (NAMES, STEPS, True)
-    assert run.notices == []
+    assert [notice.code for notice in run.notices] == list(notices)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -110,12 +110,57 @@ def test_under_xla_the_function_stays_compiled_and_no_xla_shows_its_gradients():
     with tfnb.capture(watch=model) as run:
         train()
     assert [record.step for record in run["weights/a/kernel"]] == list(range(STEPS + 1))
-    assert ("gradients/a/kernel" in run, run.notices, run.training.changed) == (False, [], NAMES)
-    assert "--no-xla" in run.training.remark
+    assert ("gradients/a/kernel" in run, run.training.changed) == (False, NAMES)
+    (notice,) = run.notices
+    assert (notice.code, notice.message) == ("xla-checks-dropped", run.training.remark)
+    assert "a/kernel and 1 more" in notice.message
+    assert "--no-xla" in notice.message
     before = model.get_weights()
     with tfnb.capture(watch=model, no_xla=True) as run:
         train()
     assert_true_to_numpy(run, model, before)
+
+
+@pytest.mark.parametrize("steps_in_a_call", [1, STEPS])
+def test_an_xla_function_that_runs_uncompiled_because_it_prints_shows_its_gradients(steps_in_a_call):
+    def printing(function):
+        return tf.function(lambda: (tf.print("step"), function())[1], jit_compile=True, autograph=False)
+
+    model, train = loop(step=printing) if steps_in_a_call == 1 else loop(train=printing)
+    with tfnb.capture(watch=model) as run:
+        train()
+    assert_true_to_numpy(run, model, START, notices=["xla-uncompiled"])
+
+
+def test_gradients_that_xla_hides_are_named_though_others_were_seen():
+    names = ("always_hidden", "once_hidden", "returned")
+    always, once, returned = variables = [tf.Variable(1.0, name=name) for name in names]
+
+    def gradient(variable):
+        with tf.GradientTape() as tape:
+            loss = variable**2
+        return tape.gradient(loss, variable)
+
+    def step(variable):
+        variable.assign_sub(0.1 * gradient(variable))
+
+    compiled = tf.function(step, jit_compile=True, autograph=False)
+    with tfnb.capture(watch=variables) as run:
+        compiled(always), step(once), compiled(once)
+        found = tf.function(gradient, jit_compile=True, autograph=False)(returned)
+        keras.optimizers.SGD().apply([found], [returned])
+    assert values(run, "gradients/returned") == [2]
+    assert "always_hidden and 1 more are" in run.notices[0].message
+
+
+def test_the_update_ratio_stays_nan_once_the_weights_are():
+    w = tf.Variable([1.0, -1.0], name="w")
+    with tfnb.capture(watch=w) as run:
+        for _ in range(3):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.sqrt(w))
+            w.assign_sub(0.1 * tape.gradient(loss, w))
+    np.testing.assert_array_equal(values(run, "update_ratio/w"), [np.nan] * 3)
 
 
 @pytest.mark.parametrize("when", ["eager", "traced now", "traced before"])

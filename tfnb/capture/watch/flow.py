@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,6 +49,10 @@ class Flow:
     gradients: dict[Site, set[tuple[str, int]]] = field(default_factory=dict)  # Tensor and variable.
     compiled: set[Site] = field(default_factory=set)  # By XLA, in which there can be no tap.
     updates: dict[Site, dict[str, set[int]]] = field(default_factory=dict)  # By node; calls count too.
+
+    def variables_at(self, sites: Iterable[Site]) -> set[int]:
+        """Those whose gradient is computed there."""
+        return {key for site in sites for _, key in self.gradients[site]}
 
 
 def site_of(body: Body) -> Site:

@@ -8,7 +8,7 @@ is known at step `n + 1`, or at the end.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -32,8 +32,10 @@ class _Entry:
     start: Array | None = None
     latest: Array | None = None  # At its latest step.
     steps: int = 0
+    shown: int = 0  # The steps whose gradient was seen.
     gradient: Gradient = "unseen"
     unapplied: bool = False  # Its latest step has yet to reach an update.
+    foretold: bool = False  # Its latest step was counted before it was taken.
     trained_as: Role | None = None  # Layers are frozen and thawed between bouts of training.
 
     @property
@@ -66,7 +68,12 @@ class Ledger:
 
     @property
     def saw_gradients(self) -> bool:
-        return any(entry.gradient in ("zero", "nonzero") for entry in self._entries.values())
+        return any(entry.shown for entry in self._entries.values())
+
+    def lacking_gradients(self, keys: Container[int]) -> list[str]:
+        """The names of those among `keys` whose gradient was not seen at every step."""
+        entries = (entry for key, entry in self._entries.items() if key in keys)
+        return [entry.weight.name for entry in entries if entry.shown < max(entry.steps, 1)]
 
     def is_weight(self, key: int) -> bool:
         """Whether an update of this variable is training, as that of a counter or a statistic is not."""
@@ -114,30 +121,41 @@ class Ledger:
             if entry.gradient == "unseen":
                 entry.gradient = "none"
 
-    def step(self, gradients: Mapping[int, Array | None]) -> None:
-        """One step of some variables, before their update. A gradient is None if there is none to show."""
+    def step(self, gradients: Mapping[int, Array | None], compiled: bool = False) -> None:
+        """One step of some variables, before their update. A gradient is None if there is none to show.
+
+        A step in `compiled` code may have been foretold, and then only gains its gradients.
+        """
         with self._lock:
             leaves = []
             for place, (key, entry) in enumerate(self._entries.items()):
                 if key not in gradients:
                     continue
-                leaves += self._arrive(entry, entry.steps)
+                if not (compiled and entry.foretold):
+                    leaves += self._arrive(entry, entry.steps)
+                    entry.steps += 1
+                    entry.unapplied = True
+                entry.foretold = False
                 if (gradient := gradients[key]) is not None and _fits(gradient, entry):
                     self._examine(entry, place, gradient)
-                    leaves.append(self._leaf("gradients", entry, entry.steps, gradient))
+                    leaves.append(self._leaf("gradients", entry, entry.steps - 1, gradient))
                 elif entry.gradient == "unseen":
                     entry.gradient = "hidden"
-                entry.steps += 1
-                entry.unapplied = True
             self._print(leaves)
 
     def update(self, gradients: Mapping[int, Array | None]) -> None:
         """An update is about to happen. It is a new step for variables that have had none since the last."""
         with self._lock:
-            entries = {key: self._entries[key] for key in gradients}
-            self.step({key: gradients[key] for key, entry in entries.items() if not entry.unapplied})
-            for entry in entries.values():
-                entry.unapplied = False
+            self.step({key: gradient for key, gradient in gradients.items() if not self.awaits_update(key)})
+            for key in gradients:
+                self._entries[key].unapplied = False
+
+    def foretell(self, keys: Sequence[int]) -> None:
+        """A call is about to take a whole step of these variables, probably out of sight."""
+        with self._lock:
+            self.step(dict.fromkeys(keys))
+            for entry in map(self._entries.__getitem__, keys):
+                entry.unapplied, entry.foretold = False, True
 
     def awaits_update(self, key: int) -> bool:
         return self._entries[key].unapplied
@@ -172,9 +190,10 @@ class Ledger:
         return leaves
 
     def _examine(self, entry: _Entry, place: int, gradient: Array) -> None:
+        entry.shown += 1
         if entry.gradient != "nonzero":
             entry.gradient = "nonzero" if gradient.any() else "zero"
-        here = (entry.steps, place, entry.weight.name)
+        here = (entry.steps - 1, place, entry.weight.name)
         if (self._first_bad is None or here < self._first_bad) and not np.isfinite(gradient).all():
             self._first_bad = here
 

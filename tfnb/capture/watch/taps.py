@@ -16,12 +16,12 @@ from tfnb.capture.watch.flow import Flow, Site, site_of
 from tfnb.capture.watch.ledger import Ledger
 
 
-def gradient_edit(flow: Flow, sites: set[Site], ledger: Ledger) -> Edit:
-    """One tap for each backward pass at `sites`. It precedes the update, so the ledger can read weights."""
-    functions = {site[-1] for site in sites}
+def gradient_edit(flow: Flow, ledger: Ledger) -> Edit:
+    """One tap for each backward pass. It precedes the update, so the ledger can read weights."""
+    functions = {site[-1] for site in flow.gradients}
 
     def apply(body: Body) -> None:
-        if (site := site_of(body)) not in sites:
+        if (site := site_of(body)) not in flow.gradients:
             return
         places = {name: place for place, name in enumerate(body.nodes)}
         updates = flow.updates.get(site, {})
@@ -29,7 +29,8 @@ def gradient_edit(flow: Flow, sites: set[Site], ledger: Ledger) -> Edit:
             last = max((ref.partition(":")[0] for ref in gradients.values()), key=places.__getitem__)
             values = [Value(body, ref) for ref in gradients.values()]
             own = [body.nodes[name] for name, keys in updates.items() if not keys.isdisjoint(gradients)]
-            tap_after(body.nodes[last], _callback(ledger, list(gradients)), values, own)
+            callback = _callback(ledger, list(gradients), compiled=site in flow.compiled)
+            tap_after(body.nodes[last], callback, values, own)
 
     return Edit(
         frozenset(),
@@ -53,8 +54,8 @@ def _passes(flow: Flow, site: Site, places: Mapping[str, int]) -> list[dict[int,
     return [group for stretch in groups.values() for group in stretch]
 
 
-def _callback(ledger: Ledger, keys: list[int]) -> Callable[..., None]:
+def _callback(ledger: Ledger, keys: list[int], compiled: bool) -> Callable[..., None]:
     def step(recorder: object, *gradients: NDArray[Any]) -> None:
-        ledger.step(dict(zip(keys, gradients, strict=True)))
+        ledger.step(dict(zip(keys, gradients, strict=True)), compiled)
 
     return step

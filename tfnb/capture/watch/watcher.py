@@ -30,7 +30,8 @@ from tfnb.record.findings import Findings
 from tfnb.record.recorder import Recorder
 
 _UNDER_XLA = (
-    "Gradients cannot be seen inside code that XLA compiles, and each call counts as a step. Add --no-xla."
+    "The gradients of {} are computed in code that XLA compiles, where they can be neither recorded nor "
+    "checked for NaN, and each call counts as a step. Add --no-xla."
 )
 _SCALED = (
     "The loss is scaled, and so are these gradients. An infinite one now and then is normal: the optimizer "
@@ -45,6 +46,7 @@ class _Call:
 
     edit: Edit | None = None
     untapped: Sequence[int] = ()  # The variables that it updates with no tap to tell of it.
+    compiled: Sequence[int] = ()  # Those that it differentiates and updates under XLA.
 
 
 class _Thread(threading.local):
@@ -63,7 +65,7 @@ class Watcher:
         self._seen: set[Hashable] = set()
         self._calls: dict[Hashable, _Call] = {}
         self._earlier: list[Findings] = []  # On the models that the name stood for before.
-        self._compiled = False
+        self._compiled: set[int] = set()  # The variables whose gradient is computed under XLA.
         self._hooks = ExitStack()
         self._optimizers: set[type] = set()
         self._thread = _Thread()
@@ -87,10 +89,10 @@ class Watcher:
             model, ledger = self._find(), self._ledger
             if is_model(model) and (ledger is None or not _same(model, ledger.model)):
                 if ledger is not None and ledger.steps:
-                    self._earlier.append(ledger.close())
+                    self._earlier.append(self._conclude(ledger))
                 place = f"model{len(self._earlier) + 1}" if self._earlier else ""
                 ledger = self._ledger = Ledger(model, self._name, self._recorder, place)
-                self._begun, self._seen, self._calls = False, set(), {}
+                self._begun, self._seen, self._calls, self._compiled = False, set(), {}, set()
                 ledger.survey()
                 self._hook_optimizers()
             if ledger is not None and begin and not self._begun:
@@ -111,6 +113,8 @@ class Watcher:
                     call = self._calls[key] = self._calls.get(key) or self._study(ledger, function, handles)
                 if call.untapped:
                     ledger.update(dict.fromkeys(call.untapped))
+                if call.compiled:
+                    ledger.foretell(call.compiled)
                 return call.edit
         return None
 
@@ -127,12 +131,19 @@ class Watcher:
             )
         if ledger is None or not ledger:
             return never_found(self._name)
-        return replace(ledger.close(), remark=self._remark(ledger))
+        return self._conclude(ledger)
 
-    def _remark(self, ledger: Ledger) -> str:
-        if not ledger.saw_gradients:
-            return _UNDER_XLA if self._compiled else _NO_GRADIENT
-        return _SCALED if hasattr(getattr(ledger.model, "optimizer", None), "inner_optimizer") else ""
+    def _conclude(self, ledger: Ledger) -> Findings:
+        remarks = []
+        if (hidden := ledger.lacking_gradients(self._compiled)) and self._recorder is not None:
+            others = f" and {len(hidden) - 1:,} more" if len(hidden) > 1 else ""
+            remarks.append(_UNDER_XLA.format(hidden[0] + others))
+            self._recorder.notice("xla-checks-dropped", remarks[0])
+        elif not ledger.saw_gradients:
+            remarks.append(_NO_GRADIENT)
+        if ledger.saw_gradients and hasattr(getattr(ledger.model, "optimizer", None), "inner_optimizer"):
+            remarks.append(_SCALED)
+        return replace(ledger.close(), remark=" ".join(remarks))
 
     def _study(self, ledger: Ledger, function: str, handles: dict[int, int]) -> _Call:
         ledger.survey()
@@ -144,12 +155,15 @@ class Watcher:
             self.ledger(begin=True)
             ledger.note_roles()
         ledger.disconnected(flow.disconnected)
-        sites = set() if self._recorder is None else set(flow.gradients)
-        if self._recorder is not None and not self._recorder.options.no_xla:
-            sites -= flow.compiled
-            self._compiled |= bool(flow.compiled)
-        tapped = {key for site in sites for _, key in flow.gradients[site]}
-        return _Call(gradient_edit(flow, sites, ledger) if sites else None, list(flow.updated - tapped))
+        if self._recorder is None:
+            return _Call(None, list(flow.updated))
+        # Compiled code gets its taps too: they come into play if a print makes it run uncompiled.
+        sites = set() if self._recorder.options.no_xla else flow.compiled
+        compiled = flow.variables_at(sites)
+        self._compiled |= compiled
+        untapped = flow.updated - flow.variables_at(flow.gradients.keys() - sites)
+        edit = gradient_edit(flow, ledger) if flow.gradients else None
+        return _Call(edit, list(untapped - compiled), list(untapped & compiled))
 
     def _entering(self, original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         @wraps(original)  # AutoGraph leaves alone what seems to be TensorFlow's.
