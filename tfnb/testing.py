@@ -74,10 +74,11 @@ def train_val_changes(
     `train_op_fn()` builds the model and returns what to run; `config` is the session's `ConfigProto`.
     """
     histories = _train(train_op_fn, parse_count("n_steps", n_steps), config)
-    stayed = {history.name for history in histories if same(history.before, history.after)}
-    return [h.name for h in histories if h.name in stayed], [
-        h.name for h in histories if h.name not in stayed
-    ]
+    unchanged: list[str] = []
+    changed: list[str] = []
+    for history in histories:
+        (unchanged if same(history.before, history.after) else changed).append(history.name)
+    return unchanged, changed
 
 
 def do_update_ops_run(train_op_fn: Callable[[], Any], config: Any = None) -> bool | None:

@@ -9,35 +9,26 @@ from __future__ import annotations
 from collections import Counter
 
 from tfnb.record.difference import Difference, Divergence
-from tfnb.view.markup import GREEN, NO_MATH, RED, RULE, code, escape, muted, picture, plural, printable
+from tfnb.view.markup import code, escape, muted, picture, plural, printable
+from tfnb.view.tables import Table, verdict_card
 
 MAX_ROWS = 20
 MAX_CHARTS = 4
 _ROWS_OF_A_SERIES = 3  # Once there are too many to show all.
-_HEADINGS = ("series", "print", "kind", "difference")
-_SIDES = ("left", "right", "left", "left")
-_CELL = "padding:2px 12px 2px 6px;vertical-align:top;border:0;white-space:normal"
+_TABLE = Table(("series", "print", "kind", "difference"), numbers=("print",))
 
 
 def comparison_text(divergence: Divergence) -> str:
     rows = _shown(divergence.differences)
-    table = [_HEADINGS, *map(_cells, rows)] if rows else []
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  " + "  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
-    return "\n".join(
-        [_headline(divergence), *lines, *(printable(note, 500) for note in _notes(divergence, rows))]
-    )
+    notes = [printable(note, 500) for note in _notes(divergence, rows)]
+    return "\n".join([_headline(divergence), *_TABLE.lines([_cells(row) for row in rows]), *notes])
 
 
 def comparison_html(divergence: Divergence) -> str:
     rows = _shown(divergence.differences)
-    colour, mark = (RED, "✗") if rows else (GREEN, "✓")
+    table = _TABLE.html([_row(row, tinted=row is rows[0]) for row in rows])
     notes = "".join(f"<div>{muted(escape(note, 500))}</div>" for note in _notes(divergence, rows))
-    return (
-        f'<div class="{NO_MATH}" style="border-left:3px solid {colour};padding:4px 10px;margin:6px 0">'
-        f'<div><b><span style="color:{colour}">{mark}</span> {escape(_headline(divergence))}</b></div>'
-        f"{_table(rows)}{notes}{_charts(divergence)}</div>"
-    )
+    return verdict_card(not rows, _headline(divergence), table + notes + _charts(divergence))
 
 
 def _headline(divergence: Divergence) -> str:
@@ -78,24 +69,9 @@ def _cells(difference: Difference) -> tuple[str, ...]:
     return _name(difference), f"{difference.index:,}", difference.kind, printable(difference.message)
 
 
-def _table(rows: list[Difference]) -> str:
-    if not rows:
-        return ""
-    body = []
-    for difference in rows:
-        name, *others = _cells(difference)
-        tint = "rgba(229,72,77,0.1)" if difference is rows[0] else "transparent"
-        cells = _row("td", [code(name), *map(escape, others)], f"border-top:{RULE}")
-        body.append(f'<tr style="background-color:{tint}">{cells}</tr>')
-    return (
-        '<table style="border-collapse:collapse;table-layout:auto;margin:4px 0;color:inherit">'
-        f"<thead><tr>{_row('th', list(_HEADINGS))}</tr></thead><tbody>{''.join(body)}</tbody></table>"
-    )
-
-
-def _row(tag: str, cells: list[str], style: str = "") -> str:
-    pairs = zip(cells, _SIDES, strict=True)
-    return "".join(f'<{tag} style="{_CELL};text-align:{side};{style}">{cell}</{tag}>' for cell, side in pairs)
+def _row(difference: Difference, tinted: bool) -> str:
+    name, *others = _cells(difference)
+    return _TABLE.row([code(name), *map(escape, others)], tinted)
 
 
 def _charts(divergence: Divergence) -> str:

@@ -1,8 +1,6 @@
 """A training report as text and as an HTML table, problems first.
 
-Untrusted notebooks keep inline styles only, so there is no style sheet. Text inherits its colour, and rules
-and tints are translucent, which suits light and dark themes alike. Long lists are cut, because the table is
-saved with the notebook; the report's attributes hold every name.
+Long lists are cut, because the table is saved with the notebook; the report's attributes hold every name.
 """
 
 from __future__ import annotations
@@ -11,10 +9,11 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from html import escape
+from itertools import islice
 
 from tfnb.record.findings import Finding, Findings, Verdict
-from tfnb.view.markup import NO_MATH
+from tfnb.view.markup import escape, folded, plural, printable
+from tfnb.view.tables import Table, verdict_card
 
 MAX_ROWS = 40  # Of each verdict.
 OPEN_ROWS = 8  # More healthy rows than this are folded away.
@@ -27,14 +26,13 @@ _WORDS: dict[Verdict, str] = {
     "stale-statistics": "stale statistics",
     "changed": "changed",
 }
-_HEADINGS = ("variable", "shape", "verdict", "largest change", "relative")
+_SIZES = ("largest change", "relative")
+_TABLE = Table(("variable", "shape", "verdict", *_SIZES), numbers=_SIZES)
+_UPDATES = Table(("update op", "verdict"))
 _RUN_UPDATES = (
     "Build the train op under tf.control_dependencies(tf.compat.v1.get_collection("
     "tf.compat.v1.GraphKeys.UPDATE_OPS)), or moving averages keep their first values."
 )
-_CELL = "padding:2px 12px 2px 6px;vertical-align:top;border:0;text-align:"
-_RULE = "border-top:1px solid rgba(128,136,145,0.3);"
-_GOOD, _BAD = "#2e9e5b", "#e0564a"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,18 +47,10 @@ class _Group:
 def training_text(findings: Findings) -> str:
     """The report for a terminal."""
     groups = _groups(findings)
-    table = [_HEADINGS, *(_cells(row) for group in groups for row in group.rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-
-    def line(cells: tuple[str, ...]) -> str:
-        return "  " + "  ".join(map(str.ljust, cells, widths)).rstrip()
-
-    lines = [_headline(findings), *_remarks(findings)]
-    if groups:
-        lines.append(line(_HEADINGS))
+    table = iter(_TABLE.lines([_cells(row) for group in groups for row in group.rows]))
+    lines = [_headline(findings), *_remarks(findings), *islice(table, 1)]
     for group in groups:
-        lines += [line(_cells(row)) for row in group.rows]
-        lines += [f"    {note}" for note in _notes(group)]
+        lines += [*islice(table, len(group.rows)), *(f"    {note}" for note in _notes(group))]
     return "\n".join(lines)
 
 
@@ -70,12 +60,11 @@ def training_html(findings: Findings) -> str:
     healthy = [group for group in groups if group.rows[0].verdict == "changed"]
     count = sum(row.verdict == "changed" for row in findings.rows)
     if count > OPEN_ROWS:
-        summary = f'<summary style="cursor:pointer">{count:,} variables changed</summary>'
-        tables = _table(groups[: -len(healthy)]) + f"<details>{summary}{_table(healthy)}</details>"
+        tables = _table(groups[: -len(healthy)]) + folded(f"{count:,} variables changed", _table(healthy))
     else:
         tables = _table(groups)
-    remarks = "".join(f"<div>{escape(remark)}</div>" for remark in _remarks(findings))
-    return _card(findings.ok, _headline(findings), remarks + tables)
+    remarks = "".join(f"<div>{escape(remark, 1000)}</div>" for remark in _remarks(findings))
+    return verdict_card(findings.ok, _headline(findings), remarks + tables)
 
 
 def updates_text(ran: Mapping[str, bool]) -> str:
@@ -87,29 +76,21 @@ def updates_text(ran: Mapping[str, bool]) -> str:
 def updates_html(ran: Mapping[str, bool]) -> str:
     """The same for a notebook."""
     rows = [(name, "ran" if done else "did not run") for name, done in ran.items()]
-    body = "".join(f"<tr>{_row('td', cells, _RULE)}</tr>" for cells in rows)
-    table = _frame(("update op", "verdict"), body) if ran else ""
+    table = _UPDATES.html([_UPDATES.row(map(escape, cells)) for cells in rows])
     advice = "" if all(ran.values()) else f"<div>{escape(_RUN_UPDATES)}</div>"
-    return _card(all(ran.values()), _updates_headline(ran), table + advice)
+    return verdict_card(all(ran.values()), _updates_headline(ran), table + advice)
 
 
 def _updates_headline(ran: Mapping[str, bool]) -> str:
     if not ran:
         return "Nothing was added to UPDATE_OPS."
-    return f"The train op runs {sum(ran.values()):,} of {len(ran):,} update op{'s' * (len(ran) != 1)}."
-
-
-def _card(ok: bool, headline: str, content: str) -> str:
-    colour, mark = (_GOOD, "✓") if ok else (_BAD, "✗")
-    style = f"border-left:3px solid {colour};padding:4px 10px;margin:6px 0;overflow-x:auto"
-    title = f'<div><b><span style="color:{colour}">{mark}</span> {escape(headline)}</b></div>'
-    return f'<div class="{NO_MATH}" style="{style}">{title}{content}</div>'
+    return f"The train op runs {sum(ran.values()):,} of {plural(len(ran), 'update op')}."
 
 
 def _headline(findings: Findings) -> str:
     counts = Counter(row.verdict for row in findings.rows)
     tally = ", ".join(f"{counts[verdict]:,} {word}" for verdict, word in _WORDS.items() if counts[verdict])
-    steps = "" if findings.steps is None else f", {findings.steps:,} step{'s' * (findings.steps != 1)}"
+    steps = "" if findings.steps is None else f", {plural(findings.steps, 'step')}"
     return f"Training{steps}: {tally or 'no variable to report on'}"
 
 
@@ -144,34 +125,13 @@ def _cells(row: Finding) -> tuple[str, ...]:
     shape = "×".join(map(str, row.shape)) or "scalar"
     from_zero = math.isinf(row.relative) and math.isfinite(row.change)
     relative = "from zero" if from_zero else f"{row.relative:.3g}"
-    return row.name, shape, _WORDS[row.verdict], f"{row.change:.3g}", relative
+    return printable(row.name), shape, _WORDS[row.verdict], f"{row.change:.3g}", relative
 
 
 def _table(groups: list[_Group]) -> str:
-    if not groups:
-        return ""
-    body = []
+    rows = []
     for group in groups:
-        tint = "transparent" if group.rows[0].verdict == "changed" else "rgba(224,86,74,0.1)"
-        start = f'<tr style="background-color:{tint}">'
-        body += [f"{start}{_row('td', _cells(row), _RULE)}</tr>" for row in group.rows]
-        for note in _notes(group):
-            body.append(
-                f'{start}<td colspan="5" style="{_CELL}left;white-space:normal">{escape(note)}</td></tr>'
-            )
-    return _frame(_HEADINGS, "".join(body))
-
-
-def _frame(headings: tuple[str, ...], body: str) -> str:
-    return (
-        '<table style="border-collapse:collapse;table-layout:auto;margin:4px 0;color:inherit">'
-        f"<thead><tr>{_row('th', headings)}</tr></thead><tbody>{body}</tbody></table>"
-    )
-
-
-def _row(tag: str, cells: tuple[str, ...], style: str = "") -> str:
-    sides = ("left;overflow-wrap:anywhere", "left", "left", "right", "right")
-    return "".join(
-        f'<{tag} style="{_CELL}{side};{style}">{escape(cell)}</{tag}>'
-        for cell, side in zip(cells, sides, strict=False)
-    )
+        tinted = group.rows[0].verdict != "changed"
+        rows += [_TABLE.row(map(escape, _cells(row)), tinted) for row in group.rows]
+        rows += [_TABLE.note(escape(note), tinted) for note in _notes(group)]
+    return _TABLE.html(rows)
