@@ -9,6 +9,7 @@ reopens as "model not found", and nbconvert prefers it to the HTML.
 from __future__ import annotations
 
 import contextvars
+import importlib
 import sys
 import threading
 import time
@@ -30,8 +31,10 @@ if TYPE_CHECKING:
 
 MIME_TYPE = "application/vnd.tfnb.run+json"
 WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
+_PANEL_MODULE = "tfnb.view.panel"
 
 _TICK = 0.25  # Seconds between a panel's updates. That leaves a message a second for the report.
+_GLANCE = 0.05  # Between looks for the first print.
 _POLL = 1.0
 _RESAVE = 5.0  # The saved form is renewed this often, in case the kernel dies,
 _RESAVE_SHARE = 0.02  # unless that would take more than this share of the time.
@@ -68,16 +71,16 @@ class _View:
         self.recording = recording
         self.front = front
         self.panel: Panel | None = None
-        self._may_open = front.attended and not recording.options.static
+        self.may_open = front.attended and not recording.options.static
         self._closed = threading.Event()
         OPEN_PANELS.release()
 
     def wants_panel(self) -> bool:
-        return self._may_open and bool(self.recording.prints or self.recording.series or self.recording.poll)
+        return self.may_open and bool(self.recording.prints or self.recording.series or self.recording.poll)
 
     def open_panel(self) -> None:
         if self.wants_panel():
-            self._may_open = False
+            self.may_open = False
             with guarded(self.recording, "opening the panel"):
                 from tfnb.view.panel import Panel
 
@@ -171,12 +174,15 @@ class _Output:
     def _keep_up(self) -> None:
         view, recording = self._view, self._view.recording
         saved, due = 0, 0.0
-        while not self._done.wait(_TICK if view.panel else _TICK / 2):
+        while not self._done.wait(_TICK if view.panel else _GLANCE):
             with guarded(recording, "updating the output"):
                 if view.wants_panel():
                     self._open_panel()
                     saved, due = recording.version, time.monotonic() + _RESAVE
                     continue
+                if view.may_open and recording.seconds > _TICK:
+                    # The first print of a training cell comes after tracing, which leaves time for this.
+                    importlib.import_module(_PANEL_MODULE)
                 view.refresh()
                 redraws_widget = view.panel is not None and view.front.plain_widgets
                 if recording.version != saved and time.monotonic() >= due and not redraws_widget:
@@ -188,7 +194,7 @@ class _Output:
 
     def _open_panel(self) -> None:
         view = self._view
-        if "tfnb.view.panel" not in sys.modules:  # Loading it takes a while: show something meanwhile.
+        if _PANEL_MODULE not in sys.modules:  # Loading it takes a while: show something meanwhile.
             self._publish(view.bundle(charts=False))
         view.open_panel()
         if not self._done.is_set():

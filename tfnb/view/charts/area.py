@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.patches import PathPatch
 from matplotlib.path import Path
-from matplotlib.transforms import Affine2D, Bbox, TransformedBbox
+from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike
 
 from tfnb.view.charts import theme
 from tfnb.view.charts.canvas import text_width
 from tfnb.view.charts.label import Label, Side
 from tfnb.view.charts.scale import Floats, Scale, Tick
+from tfnb.view.charts.shape import Pen, Shape
 
 TOP, BOTTOM, RIGHT = 22, 24, 14  # Margins, with room for a caption above and tick labels below.
 _TICK = 4
@@ -61,10 +61,10 @@ class Area:
         self, xs: ArrayLike, ys: ArrayLike, colour: str, width: float = 1, clip: bool = True, **style: Any
     ) -> None:
         """A line through points in pixels. NaN breaks it."""
-        self._path(xs, ys, clip, facecolor="none", edgecolor=colour, linewidth=width, **style)
+        self._path(xs, ys, clip, Pen(colour, width, **style))
 
     def fill(self, xs: ArrayLike, ys: ArrayLike, colour: str, **style: Any) -> None:
-        self._path(xs, ys, True, facecolor=colour, edgecolor="none", linewidth=0, **style)
+        self._path(xs, ys, True, Pen(colour, **style))
 
     def segments(
         self, start: tuple[ArrayLike, ArrayLike], end: tuple[ArrayLike, ArrayLike], colour: str, **style: Any
@@ -107,22 +107,12 @@ class Area:
         for n, (_, label) in enumerate(ticks if labelled else ()):
             self.write(self.left - _TICK - 2, float(ys[n]), label, "right", gid=gid and f"{gid}-{n}")
 
-    def _path(self, xs: ArrayLike, ys: ArrayLike, clip: bool, **style: Any) -> None:
+    def _path(self, xs: ArrayLike, ys: ArrayLike, clip: bool, pen: Pen) -> None:
         height = self.figure.bbox.height
         # Tenths of a pixel are all that the eye needs, and they halve the size of the SVG.
         points = np.column_stack([xs, height - np.asarray(ys, float)]).round(1)
-        patch = PathPatch(Path(points), snap=False, antialiased=True, joinstyle="round", **style)
-        if clip:
-            box = Bbox.from_bounds(self.left, height - self.bottom - 1, self.width, self.height + 2)
-            patch.set_clip_box(TransformedBbox(box, self._pixels()))
-        patch.set_transform(self._pixels())
-        patch.set_path_effects([])
-        patch.set_sketch_params(None)
-        self.figure.add_artist(patch)
-
-    def _pixels(self) -> Any:
-        """From CSS pixels to those of the output, whose density is chosen after drawing."""
-        return Affine2D().scale(1 / 72) + self.figure.dpi_scale_trans
+        box = Bbox.from_bounds(self.left, height - self.bottom - 1, self.width, self.height + 2)
+        self.figure.add_artist(Shape(Path(points), pen, box if clip else None))
 
 
 def _crisp(pixels: Floats) -> Floats:

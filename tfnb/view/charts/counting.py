@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfnb import summary
 from tfnb.record.series import Record
+from tfnb.summary.percentiles import SORTED_UP_TO
 from tfnb.view.charts.scale import Floats, Scale
 from tfnb.view.charts.timeline import Timeline
 from tfnb.view.charts.wording import shorten
 
 PERCENTILES = (0, 1, 10, 25, 50, 75, 90, 99, 100)
 MOST_CATEGORIES = 12
+_SHARES = np.array(PERCENTILES[1:-1]) / 100
+
+_sketched: dict[int, Floats] = {}  # By the id of a value, for as long as that lives.
 
 T = TypeVar("T")
 
@@ -73,13 +79,22 @@ def percentiles(record: Record) -> Floats:
     """The record's `PERCENTILES`; NaN where they are unknown."""
     found = np.full(len(PERCENTILES), np.nan)
     if record.dtype != "string" and finite_count(record):
-        shares = np.array(PERCENTILES[1:-1]) / 100
         if (value := record.value) is not None:
-            found[1:-1] = summary.quantiles(value, shares)
+            found[1:-1] = _inner_percentiles(value, record.stats)
         elif record.sketch is not None:
-            found[1:-1] = record.sketch.quantiles(shares)
+            found[1:-1] = record.sketch.quantiles(_SHARES)
         found[[0, -1]] = record.stats.min, record.stats.max
     return found
+
+
+def _inner_percentiles(value: NDArray[Any], stats: summary.Stats) -> Floats:
+    """A large value is read once, however many charts of it are drawn."""
+    if value.size <= SORTED_UP_TO:
+        return summary.quantiles(value, _SHARES)
+    if (key := id(value)) not in _sketched:
+        _sketched[key] = summary.sketch(value, stats).quantiles(_SHARES)
+        weakref.finalize(value, _sketched.pop, key, None)
+    return _sketched[key]
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MOST_POINTS = 600
 MOST_FRAMES, STILL_FRAMES = 200, 80
+STILL_ELEMENTS = 32_000_000  # Over all frames, since the end of the cell waits for them.
 MOST_BARS = 16_000  # Over all frames, since the browser gets every frame.
 
 
@@ -43,7 +44,9 @@ class Plotter:
     def timeline(self, settings: Settings, tick: int | None = None) -> Timeline:
         """The prints to show, with the one that was current at `tick` selected; by default the newest."""
         scalar = is_scalar(self.series[0]) and is_scalar(self.series[-1])
-        frames = STILL_FRAMES if self._still else min(MOST_FRAMES, MOST_BARS // settings.bins)
+        frames = min(MOST_FRAMES, MOST_BARS // settings.bins)
+        if self._still:
+            frames = min(STILL_FRAMES, max(STILL_ELEMENTS // (self.series[-1].stats.size or 1), 16))
         limit = MOST_POINTS if scalar else frames
         return self._timeline(self.series, limit, settings, tick)
 

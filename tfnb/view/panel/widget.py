@@ -22,8 +22,8 @@ from tfnb.view.panel import control
 from tfnb.view.panel.parts import Parts
 from tfnb.view.panel.request import Request
 
-SHARE_OF_TIME = 0.05  # What refreshing may take from a running cell.
-LONGEST_REST = 2.0  # Seconds.
+SHARE_OF_TIME = 0.025  # What refreshing may take from a running cell.
+LONGEST_REST = 4.0  # Seconds.
 SAVED_CHARACTERS = 60_000  # Of the state that a finished panel leaves behind.
 _SILENCE = 1.5  # Seconds after which a browser that has not spoken is taken to be unable to.
 _PAUSE = 0.25  # Seconds between the passes that complete a chart while the run goes on.
