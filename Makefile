@@ -1,9 +1,12 @@
 # Each target sets up what it needs, in .venv (and .venv-oldest).
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
+INSTALL := $(BIN)/uv pip install --quiet
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 CC_SOURCES := $(wildcard kernels_cc/*/*.cc kernels_cc/*/*.h kernels_cc/*/*.inc tests/*/*.cc)
+
+# Modules are compiled at their first import. Doing that at every import would slow each TensorFlow start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test test-oldest lint bench bundles lock native
 

@@ -106,7 +106,7 @@ def test_a_magic_that_does_not_run_its_body_starts_no_capture(kernel):
 
 @pytest.mark.parametrize("top", ["%%tfprint\n", "%%time\n%%tfprint\n"])
 def test_autograph_finds_the_source(kernel, top):
-    body = "@tf.function\ndef count(n):\n    for i in tf.range(n):\n        if i > 0:\n            tf.print('i', i)\n"
+    body = "@tf.function\ndef count(n):\n    for i in tf.range(n):\n        if i > 0: tf.print('i', i)\n"
     reply = kernel.ok(top + body + "count(tf.constant(3))")
     assert "AutoGraph" not in reply.stream() + reply.stream("stderr")
     assert kernel.value(SERIES) == {"i": [1, 2]}
