@@ -201,10 +201,13 @@ def test_the_first_nan_and_the_last_good_print_are_a_click_away(book):
         book,
         """
         g = normals(9)
-        g[5][:2] = np.nan
+        g[5][:2] = g[7][:] = g[8][:] = np.nan
         Run(recording_of(dict(loss=[1.0] * 9, g=g)))
     """,
     )
+    assert panel.step() == 5  # The newest print has no histogram.
+    panel.button("Follow the newest print").click()
+    assert panel.settled().step() == 8
     panel.select("loss")
     panel.root.locator("[data-tfnb-index='5']").click()
     expect(panel.facts).to_contain_text(re.compile("step 5 .* 2 NaN"))

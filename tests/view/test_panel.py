@@ -16,6 +16,7 @@ from tfnb.record.leaf import Leaf
 from tfnb.record.series import Record
 from tfnb.view.charts import histogram
 from tfnb.view.panel import Panel, parts, widget
+from tfnb.view.static import static_report
 
 
 @pytest.fixture
@@ -294,3 +295,21 @@ def test_a_closed_panel_lets_go_of_its_recording_and_ignores_what_follows():
     assert alive() is None
     assert panel.comm is None
     assert panel.layout.comm is None
+
+
+@pytest.mark.parametrize(("first", "all_from", "opening"), [(5, 5, 4), (3, 5, 3), (8, 9, None)])
+def test_a_run_that_ends_in_nan_opens_where_there_is_still_a_histogram(first, all_from, opening):
+    values = np.array(normals(9))
+    values[first, 0] = values[all_from:] = np.nan
+    with Browser(recording_of({"g": values})) as browser:
+        browser.ask()
+        assert browser.parts["head"]["opening"] == opening
+
+
+def test_a_large_value_is_read_once_for_the_percentiles_of_all_its_charts(monkeypatch):
+    recording, read, sketch = recording_of({"w": normals(3, 70_000)}), [], summary.sketch
+    monkeypatch.setattr(summary, "sketch", lambda value, stats: read.append(1) or sketch(value, stats))
+    with Browser(recording) as browser:
+        browser.ask()
+    assert "Chart of w" in static_report(recording)
+    assert len(read) == 3

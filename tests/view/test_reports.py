@@ -169,3 +169,11 @@ def test_lines_that_the_log_itself_dropped_are_counted_too():
     for tick in range(1000):
         log.write(tick, f"{tick}\n")
     assert log_ends(log.excerpt(), 2) == ["0", "1", "… 996 lines left out …", "998", "999"]
+
+
+def test_a_run_with_a_nan_gets_no_tick_and_a_chart_of_its_last_good_print():
+    recording = recorded({"g": [[1.0, 2.0], [3.0, 4.0], [np.nan] * 2, [np.nan] * 2]})
+    page = parse(static_report(recording))
+    for report in (text_report(recording), words(page)):
+        assert report.startswith("⚠ finished")
+    assert words(page.select_one(".tfnb-static-chart")) == "g step 1"

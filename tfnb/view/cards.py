@@ -49,8 +49,7 @@ def header_html(recording: Recording) -> str:
 
 
 def status_html(recording: Recording) -> str:
-    troubled = recording.outcome == "finished" and (recording.failures or recording.first_nan)
-    colour = AMBER if troubled else _COLOURS[recording.outcome]
+    colour = AMBER if status.finished_badly(recording) else _COLOURS[recording.outcome]
     outcome = f'<b style="color:{colour}">{escape(status.outcome_text(recording))}</b>'
     line = " · ".join([outcome, *status.status_facts(recording)])
     return f'<div class="tfnb-status" style="padding:2px 0">{line}</div>'

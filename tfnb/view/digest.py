@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from tfnb.record.log import Entry, Excerpt
 from tfnb.record.series import Record, Series
-from tfnb.view.badges import Badge, badge, number
+from tfnb.view.badges import Badge, badge, first_nan, number
 from tfnb.view.markup import plural, printable
 
 STATISTICS = ("mean", "std", "min", "max")
@@ -30,6 +30,16 @@ def table_badge(series: Series) -> Badge:
 
 def newest_with_value(series: Series) -> Record | None:
     return next((record for record in reversed(series) if record.value is not None), None)
+
+
+def most_telling(series: Series) -> Record:
+    """The print to show first: the newest, unless NaN has left it no histogram. Then, where that began."""
+    last = series[-1]
+    if last.stats.size <= 1 or not math.isnan(last.stats.min) or (bad := first_nan(series)) is None:
+        return last
+    if not math.isnan(bad.stats.min):
+        return bad
+    return next((record for record in reversed(series) if record.index < bad.index), bad)
 
 
 def log_ends(excerpt: Excerpt, lines: int) -> list[str]:

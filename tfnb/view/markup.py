@@ -12,7 +12,7 @@ import json
 import re
 from collections.abc import Iterable
 
-RED, AMBER, GREEN, BLUE, GREY = "#e5484d", "#c47f0a", "#2e9e5b", "#3b8bdb", "#808891"
+RED, AMBER, GREEN, BLUE, GREY = "#e5484d", "#c47f0a", "#2e9e5b", "#3b8bdd", "#808891"
 RULE = "1px solid rgba(128,136,145,0.3)"
 MUTED = "opacity:0.7"
 # JupyterLab gives `code` and `pre` a background and margins of their own.

@@ -7,24 +7,21 @@ from __future__ import annotations
 
 import io
 import math
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfnb.record.series import Record, Series
 from tfnb.view.markup import BLUE, RED, picture
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
+_DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _WIDTH, _HEIGHT = 96, 18
 
 
 def spark_text(series: Series, width: int = 20) -> str:
     """`!` stands for a NaN, and `·` for prints with no finite value."""
-    levels, nans = _trend(series, width)
-    return "".join(
-        "!" if nan else "·" if math.isnan(level) else _BLOCKS[round(level * (len(_BLOCKS) - 1))]
-        for level, nan in zip(levels, nans, strict=True)
-    )
+    return _spelled(*_trend(series, width), _BLOCKS, "·")
 
 
 def spark_html(series: Series) -> str:
@@ -32,13 +29,14 @@ def spark_html(series: Series) -> str:
     from PIL import Image, ImageColor, ImageDraw
 
     levels, nans = _trend(series, _WIDTH // 2)
-    if len(levels) == 0:
+    if not levels:
         return ""
     width, height = 2 * _WIDTH, 2 * _HEIGHT
     image = Image.new("P", (width, height))
     image.putpalette([0, 0, 0, *ImageColor.getrgb(BLUE), *ImageColor.getrgb(RED)])
     pen = ImageDraw.Draw(image)
-    points = list(zip(np.linspace(2, width - 3, len(levels)), 2 + (1 - levels) * (height - 5), strict=True))
+    pitch = (width - 5) / (len(levels) - 1)
+    points = [(2 + n * pitch, 2 + (1 - level) * (height - 5)) for n, level in enumerate(levels)]
     for (x, y), previous, nan in zip(points, points[:1] + points, nans, strict=False):
         if not math.isnan(y):
             pen.line([(x - 2, y) if math.isnan(previous[1]) else previous, (x, y)], fill=1, width=2)
@@ -49,27 +47,47 @@ def spark_html(series: Series) -> str:
     return picture(file.getvalue(), "trend", _WIDTH, f"min-width:{_WIDTH}px")
 
 
-def _trend(series: Series, width: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """For each of at most `width` places: a level from 0 to 1, and whether there was a NaN."""
-    records = series[:]
-    values = np.array([_measure(record) for record in records])
-    nans = np.array([record.stats.nan > 0 for record in records])
-    finite = values[np.isfinite(values)]
-    if len(records) < 2 or not (finite.size or nans.any()):
-        return np.empty(0), np.empty(0, bool)
-    low, high = (finite.min() / 2, finite.max() / 2) if finite.size else (0, 0)  # The span may overflow.
-    values[~np.isfinite(values)] = np.nan
-    levels = (values / 2 - low) / (high - low) if high > low else values * 0 + 0.5
-    if len(records) <= width:
-        return levels, nans
-    usual = np.nanmedian(levels) if finite.size else 0
-    oddness = np.nan_to_num(abs(levels - usual), nan=-1)
-    places = np.array_split(np.arange(len(records)), width)
-    return (
-        levels[[place[oddness[place].argmax()] for place in places]],
-        np.logical_or.reduceat(nans, [place[0] for place in places]),
+def spark_digits(records: Sequence[Record]) -> str:
+    """For the panel: a digit of base 36 for each record. `!` stands for a NaN, and a space for a gap."""
+    return _spelled(_levels(records), [record.stats.nan > 0 for record in records], _DIGITS, " ")
+
+
+def _spelled(levels: Sequence[float], nans: Sequence[bool], alphabet: str, gap: str) -> str:
+    if len(levels) < 2:
+        return ""
+    return "".join(
+        "!" if nan else gap if math.isnan(level) else alphabet[round(level * (len(alphabet) - 1))]
+        for level, nan in zip(levels, nans, strict=True)
     )
 
 
-def _measure(record: Record) -> float:
-    return record.stats.mean if record.stats.size == 1 else record.stats.std
+def _trend(series: Series, width: int) -> tuple[list[float], list[bool]]:
+    """For each of at most `width` places: a level, and whether there was a NaN."""
+    records = series[:]
+    levels, nans = _levels(records), [record.stats.nan > 0 for record in records]
+    finite = [level for level in levels if not math.isnan(level)]
+    if len(records) < 2 or not (finite or any(nans)):
+        return [], []
+    if len(records) <= width:
+        return levels, nans
+    oddness = np.nan_to_num(abs(np.array(levels) - np.median(finite or [0])), nan=-1)
+    places = np.array_split(np.arange(len(records)), width)
+    return (
+        [levels[place[oddness[place].argmax()]] for place in places],
+        np.logical_or.reduceat(nans, [place[0] for place in places]).tolist(),
+    )
+
+
+def _levels(records: Sequence[Record]) -> list[float]:
+    """From 0 to 1, and NaN for a record with no finite value."""
+    # Halved, or the span may overflow.
+    heights = [(record.stats.std if record.stats.size > 1 else record.stats.mean) / 2 for record in records]
+    finite = list(filter(math.isfinite, heights))
+    low, high = min(finite, default=0.0), max(finite, default=0.0)
+    if records[-1].stats.size > 1:  # A spread is measured from zero, so that a steady one looks steady.
+        low, high = 0.0, max(high, 2 * low)
+    span = high - low
+    return [
+        math.nan if not math.isfinite(height) else max((height - low) / span, 0.0) if span > 0 else 0.5
+        for height in heights
+    ]

@@ -13,7 +13,7 @@ from tfnb.record.recording import Recording
 from tfnb.record.series import Series
 from tfnb.view.badges import first_nan, prints_text, problems_first, signature
 from tfnb.view.cards import header_html, notice_html
-from tfnb.view.digest import STATISTICS, log_ends, newest_with_value, statistics, table_badge
+from tfnb.view.digest import STATISTICS, log_ends, most_telling, newest_with_value, statistics, table_badge
 from tfnb.view.faults import guarded
 from tfnb.view.markup import (
     AMBER,
@@ -149,7 +149,7 @@ def _chart(recording: Recording, series: Series, density: float) -> str:
         if (png := series_png(series, recording.options, _CHART_WIDTH, density)) is None:
             return ""
         body = picture(png, f"Chart of {series.name}", _CHART_WIDTH)
-    title = f"{_name(series)} {muted(f'step {series[-1].step:,}')}"
+    title = f"{_name(series)} {muted(f'step {most_telling(series).step:,}')}"
     style = f"width:{_CHART_WIDTH}px;max-width:100%;margin-top:6px;overflow-wrap:break-word"
     return f'<div class="tfnb-static-chart" style="{style}"><div>{title}</div>{body}</div>'
 

@@ -15,7 +15,13 @@ _OFFENDERS = 8
 
 def outcome_text(recording: Recording) -> str:
     cause = f" with {recording.error}" if recording.outcome == "failed" and recording.error else ""
-    return f"{_SIGNS[recording.outcome]} {recording.outcome}{cause}"
+    sign = "⚠" if finished_badly(recording) else _SIGNS[recording.outcome]
+    return f"{sign} {recording.outcome}{cause}"
+
+
+def finished_badly(recording: Recording) -> bool:
+    """Whether the run came to its end, but with a failed check or a NaN on the way."""
+    return recording.outcome == "finished" and bool(recording.failures or recording.first_nan)
 
 
 def status_facts(recording: Recording) -> list[str]:

@@ -6,7 +6,7 @@ import type { Store } from './store';
 
 const FILTER_FROM = 7; // Series.
 const PAGE = 500;
-const [SPARK_WIDTH, SPARK_HEIGHT] = [56, 22];
+const [SPARK_WIDTH, SPARK_HEIGHT] = [56, 18];
 
 let panels = 0;
 
@@ -96,7 +96,7 @@ function fill(option: HTMLElement, [name, signature, spark, badge, level]: Row):
       ...['name', 'signature', 'spark', 'badge'].map(part => el('span', { class: `tfnb-${part}` }))
     );
     // Long names differ at their end, so it is their middle that is left out.
-    const ending = /.{0,14}$/su.exec(name)?.index ?? 0;
+    const ending = (/\/[^/]{1,17}$/u.exec(name) ?? /.{0,14}$/su.exec(name))?.index ?? 0;
     option.children[0].append(el('span', {}, name.slice(0, ending)), el('span', {}, name.slice(ending)));
   }
   option.dataset.level = level;

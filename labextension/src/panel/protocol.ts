@@ -38,6 +38,8 @@ export interface Head {
   html: string;
   /** The tick of each print that the first-NaN card points to, by its index. */
   ticks: Record<string, number>;
+  /** The tick to open at, where the newest print has nothing to show. */
+  opening: number | null;
 }
 
 export type Row = [name: string, signature: string, sparkline: string, badge: string, level: string];

@@ -139,6 +139,7 @@ export class Store implements Receiver {
       }
     }
     this.keepStep();
+    this.open();
     this.notify();
   }
 
@@ -152,6 +153,19 @@ export class Store implements Receiver {
   close(): void {
     clearTimeout(this.settling);
     this.connection.close();
+  }
+
+  /** Go to the print that the kernel suggests, unless the reader has already chosen. */
+  private open(): void {
+    const { series, tick, width } = this.request;
+    const opening = this.parts.head?.opening ?? null;
+    if (opening !== null && series === null && tick === null) {
+      this.request = { ...this.request, tick: opening };
+      // Without a width, the first request is still to come.
+      if (width !== null) {
+        this.connection.ask();
+      }
+    }
   }
 
   /** A series that is printed later in each step than the one before it would otherwise open a step early. */

@@ -56,7 +56,7 @@ def _apart(xs: Floats) -> Floats:
 
 
 def _label(area: Area, x: float, y: float, text: str, colour: str) -> None:
-    if x - area.left > 40:
-        area.write(x - 5, y, text, "right", colour)
-    else:
+    if area.right - x > 40:  # On the left it would cover the last good prints.
         area.write(x + 5, y, text, "left", colour)
+    else:
+        area.write(x - 5, y, text, "right", colour)

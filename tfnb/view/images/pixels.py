@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter
 NAN_COLOUR, INF_COLOUR = "#ff00ff", "#00e5ff"
 _FORMATS: list[dict[str, Any]] = [
     {"format": "png"},
-    {"format": "jpeg", "quality": 85, "subsampling": 0},
+    {"format": "jpeg", "quality": 75, "subsampling": 0},
     {"format": "jpeg", "quality": 50},
 ]
 _LOSSLESS_PIXELS = 48 * 48  # Up to here single pixels are looked at.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +9,9 @@ from tfnb.record.series import Record, Series
 from tfnb.record.thinning import Outline
 from tfnb.view.badges import badge, signature
 from tfnb.view.panel.request import Request
+from tfnb.view.sparklines import spark_digits
 
 _POINTS = 48
-_LEVELS = "0123456789abcdefghijklmnopqrstuvwxyz"  # A sparkline's heights, as digits of base 36.
 
 
 class Row:
@@ -28,7 +27,7 @@ class Row:
         series = self._series
         if (last := series[-1]) is not self._last:
             self._last, mark = last, badge(series)
-            spark = sparkline(self._outline.records())
+            spark = spark_digits(self._outline.records())
             self._cells = [series.name, signature(last), spark, mark.text, mark.level]
         return self._cells
 
@@ -55,24 +54,3 @@ class Listing:
 def _is_plottable(series: Series) -> bool:
     last = series[-1]
     return last.stats.size > 1 or (len(series) > 1 and last.stats.size == 1 and last.dtype != "string")
-
-
-def sparkline(records: Sequence[Record]) -> str:
-    """A scalar's value or a tensor's spread, a character for each record. "!" is a NaN and " " a gap."""
-    if len(records) < 2:
-        return ""
-    heights = [record.stats.std if record.stats.size > 1 else record.stats.mean for record in records]
-    finite = [height / 2 for height in heights if math.isfinite(height)]  # Halved, or the span may overflow.
-    # A spread is measured from zero, so that a steady one looks steady.
-    low, high = min(finite, default=0.0), max(finite, default=0.0)
-    if records[-1].stats.size > 1:
-        low, high = 0.0, max(high, 2 * low)
-    span = high - low
-
-    def character(record: Record, height: float) -> str:
-        if record.stats.nan or not math.isfinite(height):
-            return "!" if record.stats.nan else " "
-        share = max((height / 2 - low) / span, 0.0) if span > 0 else 0.5
-        return _LEVELS[round(share * (len(_LEVELS) - 1))]
-
-    return "".join(map(character, records, heights))

@@ -14,6 +14,7 @@ from tfnb.record.recording import Recording
 from tfnb.record.series import Series
 from tfnb.view.badges import problems_first
 from tfnb.view.cards import header_html
+from tfnb.view.digest import most_telling
 from tfnb.view.panel.detail import Detail, describe_fault
 from tfnb.view.panel.listing import Listing
 from tfnb.view.panel.log import log_part
@@ -69,9 +70,13 @@ class Parts:
 
 
 def _head(recording: Recording) -> dict[str, Any]:
-    first = recording.first_nan
-    pointed = filter(None, (first.record, first.last_good)) if first else ()
-    return {"html": header_html(recording), "ticks": {record.index: record.tick for record in pointed}}
+    ticks, opening = {}, None
+    if (first := recording.first_nan) is not None:
+        ticks = {record.index: record.tick for record in (first.record, first.last_good) if record}
+        shown = most_telling(first.series)
+        if recording.outcome != "running" and shown is not first.series[-1]:
+            opening = shown.tick
+    return {"html": header_html(recording), "ticks": ticks, "opening": opening}
 
 
 def _opening(recording: Recording) -> Series | None:
