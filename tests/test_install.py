@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 from kernels_cc import build
+from tests.forked import output_of
 from tests.ops.golden import GOLDEN
 
 ROOT = Path(__file__).parents[1]
@@ -63,6 +64,14 @@ found = {
 json.dump(found, open("found.json", "w"))
 """
 
+RUN_PROBE = """
+import os, runpy, sys
+
+os.chdir(sys.argv[1])
+sys.path.insert(0, sys.argv[2])
+runpy.run_path(os.path.abspath("probe.py"))
+"""
+
 
 def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600, **options)
@@ -98,8 +107,8 @@ class Machine:
         }
         self.environment = {**inherited, "PATH": str(folder / "bin"), "CXXFLAGS": "-O0", **variables}
 
-    def python(self, *arguments, **variables):
-        return run(sys.executable, *arguments, cwd=self.folder, env={**self.environment, **variables})
+    def python(self, *arguments):
+        return run(sys.executable, *arguments, cwd=self.folder, env=self.environment)
 
     def install(self, *source):
         offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--no-compile"]
@@ -109,7 +118,7 @@ class Machine:
     def check_that_it_works(self):
         """Use the installed tfnb, and give what the probe found."""
         (self.folder / "probe.py").write_text(PROBE)
-        shown = self.python("probe.py", PYTHONPATH=str(self.target))
+        shown = output_of(RUN_PROBE, self.folder, self.target, environment=self.environment)
         found = json.loads((self.folder / "found.json").read_text())
         [case] = [case for case in GOLDEN if case.name == "i32_2d"]
         assert Path(found["home"]).is_relative_to(self.target)

@@ -3,8 +3,6 @@
 import io
 import json
 import re
-import subprocess
-import sys
 import time
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
@@ -20,6 +18,7 @@ from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 import tfnb
 from tests.files.making import made, making
 from tests.files.sample import PHOTO, WEIGHTS, sample
+from tests.forked import started
 from tfnb.run import recording_of
 
 VALUES = np.random.default_rng(0).normal(3, 2, 5000)
@@ -45,34 +44,23 @@ def server(tmp_path):
         for step in range(50):
             maker(f"step {step}\n", loss=step / 4)
     flags = ["--logdir", tmp_path / "logs", "--host", "127.0.0.1", "--port", "0"]
-    with (tmp_path / "said").open("w") as said:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "tensorboard.main", *flags], stdout=said, stderr=said
-        )
-
-    def until(find):
-        deadline = time.monotonic() + 180
-        while not (found := find()):
-            assert process.poll() is None, (tmp_path / "said").read_text()
-            assert time.monotonic() < deadline
-            time.sleep(0.2)
-        return found
 
     def ask(route, **query):
-        with build_opener(ProxyHandler({})).open(
-            f"{address}data/{route}?{urlencode(query)}", timeout=60
-        ) as reply:
+        url = f"{address}data/{route}?{urlencode(query)}"
+        with build_opener(ProxyHandler({})).open(url, timeout=60) as reply:
             return json.load(reply) if "json" in reply.headers["Content-Type"] else reply.read()
 
-    try:
-        address = until(lambda: re.search(r"at (http://127\.0\.0\.1:\d+/)", (tmp_path / "said").read_text()))[
-            1
-        ]
-        until(lambda: len([tags for tags in ask("plugin/text/tags").values() if tags]) == 2)
+    with started("from tensorboard import main; main.run_main()", *flags) as tensorboard:
+        said = ""
+        while not (found := re.search(r"at (http://127\.0\.0\.1:\d+/)", said)):
+            line = tensorboard.stderr.readline()
+            assert line, said
+            said += line
+        address, deadline = found[1], time.monotonic() + 180
+        while len([tags for tags in ask("plugin/text/tags").values() if tags]) < 2:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
         yield ask
-    finally:
-        process.terminate()
-        process.wait()
 
 
 def test_tensorboard_s_server_shows_scalars_histograms_images_and_the_log(server):

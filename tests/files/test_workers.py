@@ -3,18 +3,15 @@
 import json
 import os
 import socket
-import subprocess
-import sys
-import threading
 import time
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tfnb
+from tests.forked import started
 from tfnb.files.events import following
 from tfnb.run import recording_of
 
@@ -25,41 +22,25 @@ def free_addresses(count):
         return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
 
 
-@contextmanager
 def worker(index, addresses, logdir):
     config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
     # gRPC would send even loopback traffic through a proxy.
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-    with subprocess.Popen(
-        [sys.executable, "-m", "tests.files.worker", logdir],
-        cwd=Path(__file__).parents[2],
-        env={**environment, "TF_CONFIG": json.dumps(config)},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL if index else subprocess.PIPE,
-        text=True,
-    ) as process:
-        watchdog = threading.Timer(300, process.kill)
-        watchdog.start()
-        try:
-            yield process
-        finally:
-            watchdog.cancel()
-            process.kill()
+    code = "import tests.files.worker"
+    return started(code, logdir, environment={**environment, "TF_CONFIG": json.dumps(config)})
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     logdir, addresses = tmp_path_factory.mktemp("shared"), free_addresses(2)
     with worker(0, addresses, logdir) as zero, worker(1, addresses, logdir) as one:
-        assert one.stdout.readline() == "ready\n"
+        assert one.stdout.readline() == "ready\n", one.stderr.read()
         followed = tfnb.load(logdir)
         time.sleep(1)  # What a killed writer may lose.
         zero.stdin.write("go on\n")
         zero.stdin.flush()
         said = zero.stdout.readline()
         one.kill()
-        one.wait()
         zero.kill()
         errors = zero.stderr.read()
     recording_of(followed).poll()

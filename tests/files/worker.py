@@ -1,4 +1,4 @@
-"""One worker of a cluster: `python -m tests.files.worker LOGDIR`, with TF_CONFIG set.
+"""One worker of a cluster: run it with the log folder as its argument, and TF_CONFIG set.
 
 Worker 1 prints a NaN at step 3, and then waits to be killed. Worker 0 prints on alone until its disk is full,
 which a limit on the size of its files stands in for.

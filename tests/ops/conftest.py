@@ -1,14 +1,9 @@
-import subprocess
-import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
 from tfnb.ops import identity
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(params=["native", "callback"])
@@ -43,21 +38,3 @@ class Output:
 @pytest.fixture
 def out(tmp_path):
     return Output(tmp_path / "prints")
-
-
-def python(code, *arguments, **options):
-    """Start `code` in a new interpreter that imports this checkout."""
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    return subprocess.Popen(
-        command, cwd=ROOT, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-    )
-
-
-def finish(process):
-    """The standard output of a process that must succeed."""
-    try:
-        stdout, stderr = process.communicate(timeout=300)
-    finally:
-        process.kill()
-    assert process.returncode == 0, stderr.decode()
-    return stdout and stdout.decode()

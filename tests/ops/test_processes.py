@@ -1,6 +1,5 @@
 """What needs a process of its own: other writers, a sudden exit, a limit on files, a user's own op."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
@@ -8,48 +7,36 @@ import pytest
 import tensorflow as tf
 
 from kernels_cc import build
-from tests.ops.conftest import finish, python
+from tests.forked import output_of
 from tfnb import print_identity
 
 LENGTH, ROUNDS = 40_000, 20  # A line is longer than a pipe holds, so it takes several writes.
 
-WRITER = f"""
-    import os, sys
+WRITERS = f"""
+    import multiprocessing, os, sys
     from concurrent.futures import ThreadPoolExecutor
     import tensorflow as tf
+
+    both_ready = multiprocessing.get_context("fork").Barrier(2)
+    way = "graph" if os.fork() else "eager"
     from tfnb import print_identity
 
-    way, stem, ready = sys.argv[1:]
-
     def step(value):
-        print_identity(print_identity(tf.fill([{LENGTH}], value), way, stem), way)
+        print_identity(print_identity(tf.fill([{LENGTH}], value), way, sys.argv[1]), way)
 
     if way == "graph":
         step = tf.function(step).get_concrete_function(tf.constant(0))
-    os.close(int(ready))
-    sys.stdin.read()
+    values = [tf.constant(value) for value in range({ROUNDS})]
+    both_ready.wait(120)
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(step, [tf.constant(value) for value in range({ROUNDS})]))
+        list(pool.map(step, values))
     print_identity(0, "last") if way == "eager" else tf.function(lambda: print_identity(0, "last"))()
     os._exit(0)  # Nothing is flushed.
 """
 
 
 def test_processes_write_whole_lines_to_one_file_and_one_pipe_and_lose_none_at_a_sudden_exit(out):
-    (shown, stdout), (all_ready, ready), (stdin, go) = os.pipe(), os.pipe(), os.pipe()
-    writers = [
-        python(WRITER, way, out.stem, ready, stdin=stdin, stdout=stdout, pass_fds=[ready])
-        for way in ("graph", "eager")
-    ]
-    for descriptor in (stdout, ready, stdin):
-        os.close(descriptor)
-    os.read(all_ready, 1)
-    os.close(all_ready)
-    os.close(go)
-    with open(shown) as pipe:
-        lines = Counter(pipe)
-    for writer in writers:
-        finish(writer)
+    lines = Counter(output_of(WRITERS, out.stem).splitlines(keepends=True))
     wanted = Counter(
         f"Tensor({way}): {f'{value} ' * LENGTH}\n" for way in ("graph", "eager") for value in range(ROUNDS)
     )
@@ -91,7 +78,7 @@ def later_process(tmp_path_factory):
             except tf.errors.InvalidArgumentError as error:
                 print("refused", "File too large" in error.message)
     """
-    return folder, finish(python(script, folder)).splitlines()
+    return folder, output_of(script, folder).splitlines()
 
 
 def test_a_saved_model_prints_and_differentiates_once_print_identity_is_imported(later_process):
@@ -125,5 +112,5 @@ def test_a_users_own_op_and_tfnbs_both_work_and_the_users_gradient_is_left_to_th
         tf.function(lambda x: print_identity(x, "graph"), autograph=False)(tf.ones(1, "int64"))
         tf.function(lambda x: theirs(x, "theirs", "", False), autograph=False)(tf.ones(1))
     """
-    lines = finish(python(script, library)).splitlines()
+    lines = output_of(script, library).splitlines()
     assert lines == ["the user's op", "Tensor(eager): 1 ", "Tensor(graph): 1 ", "the user's op"]
