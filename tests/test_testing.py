@@ -1,5 +1,7 @@
 """The public training checks."""
 
+from types import SimpleNamespace
+
 import keras
 import numpy as np
 import pytest
@@ -241,13 +243,15 @@ def test_variables_hidden_from_keras_are_untracked_wherever_they_are_kept():
             self.scales = {"x": [tf.Variable(2.0)]}
             self.module = tf.Module()
             self.module.shift = tf.Variable(1.0, name="shift")
+            self.settings = SimpleNamespace(slope=tf.Variable(1.0), teacher=normalised())
 
         def call(self, x):
-            return x * self.scales["x"][0] + self.module.shift
+            return x * self.scales["x"][0] * self.settings.slope + self.module.shift
 
     model = keras.Model(x := keras.Input((3,)), keras.layers.Dense(1)(Scaled()(x)))
     report = check_training(model, stepper(model, keras.optimizers.SGD()))
-    assert (report.untracked, len(report.changed)) == (["scaled/scales/x/0", "shift"], 2)
+    assert report.untracked == ["scaled/scales/x/0", "shift", "scaled/settings/slope"]
+    assert len(report.changed) == 2
 
 
 def test_a_keras_layer_in_a_module_is_untracked_and_unnamed_variables_go_by_attribute():

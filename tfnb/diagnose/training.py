@@ -36,8 +36,8 @@ _UNTRACKED = (
     "Make it with self.add_weight or keras.Variable."
 )
 _UNLISTED = (
-    "tf.Module does not look inside Keras 3 layers, so this is missing from its trainable_variables. "
-    "Add the layer's variables yourself, or subclass keras.Model."
+    "It is missing from trainable_variables: a tf.Module looks inside neither Keras 3 layers nor plain "
+    "objects. Add it to the list yourself, or subclass keras.Model."
 )
 _STALE = (
     "Batch normalisation ran in inference mode, or not at all: pass training=True when calling the model."

@@ -151,6 +151,16 @@ def _walk(root: object, everything: bool = False, path: str = "") -> Iterator[_F
         for key, child in reversed(children):
             if isinstance(child, (*variables, *modules, Mapping, list, tuple)):
                 stack.append(_Found(child, f"{item.path}/{key}".lstrip("/"), item.holders))
+            else:
+                for attribute, variable in _stashed_in(child):
+                    stack.append(_Found(variable, f"{item.path}/{key}/{attribute}".lstrip("/"), item.holders))
+
+
+def _stashed_in(thing: object) -> list[tuple[str, Any]]:
+    """The trainable variables of a plain object, such as a dataclass. Its other parts lead anywhere."""
+    plain = type(thing).__module__.partition(".")[0] not in ("builtins", "keras", "tf_keras", "tensorflow")
+    attributes = getattr(thing, "__dict__", {}) if plain else {}
+    return [(name, one) for name, one in attributes.items() if isinstance(one, tf.Variable) and one.trainable]
 
 
 def _listed(root: Any) -> Iterator[int | None]:
