@@ -35,8 +35,6 @@ from tfnb.view.sources import source_html
 from tfnb.view.spread import spread_html
 from tfnb.view.training import training_html, training_text
 
-__all__ = ["cards_html", "header_html", "notice_html", "source_html", "status_html"]
-
 OPEN_CARDS = 3
 _FAILURES_BYTES, _NOTICES_BYTES, _TRAINING_BYTES = 45_000, 15_000, 40_000
 _CALLERS = 3

@@ -35,9 +35,9 @@ def boxed(picture: Image.Image, boxes: Sequence[Box], density: int) -> Image.Ima
     """`picture` has `density` pixels to one of the page's, and so has the result."""
     with canvas.LOCK:
         area = _area(picture, 0, density)
-        places = [(*area.across(box.across), *area.down(box.down)) for box in boxes]
-        for box, place in zip(boxes, places, strict=True):
-            _outline(area, *place, box.colour)
+        places = [[*area.across(box.across), *area.down(box.down)] for box in boxes]
+        for box, (left, right, top, bottom) in zip(boxes, places, strict=True):
+            _outline(area, left, right, top, bottom, box.colour)
         for box, (left, right, top, bottom) in zip(boxes, places, strict=True):  # Above every outline.
             x = round(left + (right - left - _TAG) * box.corner[1])
             y = round(top + (bottom - top - _TAG) * box.corner[0])
@@ -79,8 +79,5 @@ def _outline(area: Area, left: float, right: float, top: float, bottom: float, c
     """Just inside the edges, on whole pixels."""
     left, top = round(left) + _LINE / 2, round(top) + _LINE / 2
     right, bottom = round(right) - _LINE / 2, round(bottom) - _LINE / 2
-    starts, ends = (
-        ([left, right, right, left], [top, top, bottom, bottom]),
-        ([right, right, left, left], [top, bottom, bottom, top]),
-    )
-    area.segments(starts, ends, colour, width=_LINE, capstyle="projecting")
+    xs, ys = [left, right, right, left], [top, top, bottom, bottom]
+    area.segments((xs, ys), (np.roll(xs, 1), np.roll(ys, 1)), colour, width=_LINE, capstyle="projecting")

@@ -35,7 +35,10 @@ def images_html(
     density: int = 2,
     longest: int = LARGE,
 ) -> str:
-    """`range` is a key of `RANGES`. The grid shows the page of `tiles` images that holds the selected one."""
+    """`range` is a key of `RANGES`. The grid shows the page of `tiles` images that holds the selected one.
+
+    `longest` limits the selected image's longer side on screen. A small image is enlarged to `SMALL`.
+    """
     from tfnb.view.images.crops import crops_html  # It imports matplotlib.
 
     value, layout = record.value, layout_of(record)

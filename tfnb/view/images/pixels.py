@@ -37,7 +37,7 @@ class Pixels:
             values = image if image.dtype in (np.float32, np.float64) else image.astype(np.float32)
             self._shades = Image.fromarray(_shades(values, *limits))
             found = {INF_COLOUR: np.isinf(values), NAN_COLOUR: np.isnan(values)}
-        self._bad = {colour: bad.any(axis=-1) for colour, bad in found.items() if bad.any()}
+        self._bad = {colour: np.logical_or.reduce(bad, -1) for colour, bad in found.items() if bad.any()}
 
     def picture(self, size: tuple[int, int], part: tuple[int, int, int, int] | None = None) -> Image.Image:
         """`size` is width and height; `part` is left, top, right and bottom."""

@@ -14,7 +14,6 @@ from tfnb.record.recording import Recording
 from tfnb.record.series import Record, Series
 from tfnb.view import images
 from tfnb.view.badges import prints_text, signature
-from tfnb.view.cards import source_html
 from tfnb.view.charts.plotter import Plotter, is_scalar
 from tfnb.view.charts.settings import Settings
 from tfnb.view.charts.timeline import Timeline
@@ -22,6 +21,7 @@ from tfnb.view.charts.wording import nonfinite
 from tfnb.view.panel.facts import facts
 from tfnb.view.panel.request import Request, Tab
 from tfnb.view.panel.values import values_part
+from tfnb.view.sources import source_html
 
 if TYPE_CHECKING:
     from tfnb.view.charts.area import Area
