@@ -7,7 +7,9 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.panel import only_cell, show
 from tests.browser.server import PATIENCE, isolated_environment
+from tests.browser.training import TRAINING, counts_at, running, wait_for_step
 
 SETUP = "%load_ext tfnb\nimport gc, os, time, weakref\nimport tensorflow as tf, tfnb"
 TEXT = "costs $a_1$ <b>or</b> $2"
@@ -75,28 +77,6 @@ def test_an_untrusted_notebook_shows_the_report_laid_out_and_marks_its_lines(con
         expect(book.cell(1).locator(".cm-focused .tfnb-mark-line")).to_contain_text("assert_positive")
 
 
-def test_the_output_is_live_across_a_reload_and_static_after_a_restart_despite_saved_state(open_notebook):
-    with open_notebook([SETUP, RUN]) as book:
-        book.run(0)
-        book.run(1)
-        output = book.output(1)
-        expect_panel(output)
-        book.reload()
-        expect_panel(output)
-        book.command(SAVE_STATE)
-        try:
-            book.page.wait_for_function("name => jupyterapp.commands.isToggled(name)", arg=SAVE_STATE)
-            assert "AnyModel" in str(book.save().metadata.widgets)
-            assert book.path.stat().st_size < 500_000
-            book.restart_kernel()
-            expect_static_report(output)
-            book.reload()
-            expect_static_report(output)
-        finally:
-            book.command(SAVE_STATE)
-        assert book.errors == []
-
-
 @pytest.fixture(scope="module")
 def book(open_notebook):
     with open_notebook([SETUP]) as opened:
@@ -141,23 +121,54 @@ def test_a_cell_that_clears_its_output_ends_with_one_panel(book):
     expect(book.output(cell)).to_contain_text("hello")
 
 
-def test_a_run_displays_as_a_panel_until_the_kernel_is_shut_down(book):
+def test_a_run_displays_as_a_panel_of_its_own(book):
     book.run(RUN.replace("--keep-going", "--keep-going -o run"))
     cell = book.run("run")
     expect_panel(book.output(cell - 1))
     expect_panel(book.output(cell))
     expect(book.output(cell).locator(".tfnb-failure")).to_contain_text(TEXT)
-    book.shut_down_kernel()
-    expect_static_report(book.output(cell))
+
+
+# The next two end the shared kernel, and so come last.
+def test_the_output_is_live_across_a_reload_and_static_after_a_restart_despite_saved_state(book):
+    output = book.output(book.run(only_cell(book, RUN)))
+    expect_panel(output)
+    book.reload()
+    expect_panel(output)
+    book.command(SAVE_STATE)
+    try:
+        book.page.wait_for_function("name => jupyterapp.commands.isToggled(name)", arg=SAVE_STATE)
+        assert "AnyModel" in str(book.save().metadata.widgets)
+        assert book.path.stat().st_size < 500_000
+        book.restart_kernel()
+        expect_static_report(output)
+        book.reload()
+        expect_static_report(output)
+    finally:
+        book.command(SAVE_STATE)
     assert book.errors == []
 
 
-def test_notebook_7_shows_the_panel_the_marks_and_then_the_static_report(open_notebook):
-    with open_notebook([SETUP, RUN], app="notebook") as book:
+def test_a_panel_turns_into_its_report_when_the_kernel_is_shut_down(book):
+    panel = show(book, "Run(recording_of(dict(w=normals(3))))")
+    book.shut_down_kernel()
+    expect(book.output(1).locator(".tfnb-report .tfnb-static-chart img")).to_be_visible()
+    expect(panel.root).to_have_count(0)
+    assert book.errors == []
+
+
+def test_notebook_7_shows_a_live_panel_that_scrubs_then_marks_then_the_static_report(open_notebook):
+    with open_notebook([SETUP], app="notebook") as book:
         book.run(0)
-        book.run(1)
-        expect_panel(book.output(1))
-        book.output(1).locator(".tfnb-failure").get_by_role("link").click()
+        with running(book, TRAINING) as panel:
+            wait_for_step(panel, 5)
+            panel.select("w")
+            panel.scrubber.fill("0")
+            panel.control("Exact number of bins").fill("9")
+            assert panel.settled().counts() == counts_at(0, 9)
+        output = book.output(book.run(only_cell(book, RUN)))
+        expect_panel(output)
+        output.locator(".tfnb-failure").get_by_role("link").click()
         expect(book.cell(1).locator(".cm-focused .tfnb-mark-line")).to_contain_text("assert_positive")
         book.restart_kernel()
-        expect_static_report(book.output(1))
+        expect_static_report(output)

@@ -1,51 +1,14 @@
 """The panel while its cell runs, and with real prints."""
 
-from contextlib import contextmanager
 from datetime import datetime
 
 import numpy as np
-import pytest
 from playwright.sync_api import expect
 
-from tests.browser.panel import PRELUDE, Panel, only_cell, show
-from tests.view.plotting import normals
+from tests.browser.panel import PRELUDE, show
+from tests.browser.training import TRAINING, counts_at, running, wait_for_step
 
 KERNEL = "panel.sessionContext.session.kernel"
-TRAINING = """
-    recorder, stop = recorder_of({}), pathlib.Path("stop")
-    with live(recorder.recording):
-        step = 0
-        while not stop.exists():
-            w = normals(1, 400, seed=step)[0]
-            recorder.print(f"step {step}\\n", [Leaf("loss", np.float64(1 / (1 + step))), Leaf("w", w)])
-            step += 1
-            time.sleep(0.03)
-        recorder.finish()
-    stop.unlink()
-"""
-
-
-@contextmanager
-def running(book, source):
-    """A cell that runs for as long as the test needs it to."""
-    book.errors.clear()  # Notebook 7 has one of its own as it starts.
-    index = only_cell(book, source)
-    book.start(index)
-    try:
-        yield Panel(book, index)
-    finally:
-        (book.path.parent / "stop").touch()
-        book.wait()
-    assert book.errors == []
-
-
-def wait_for_step(panel, step):
-    beyond = "([slider, step]) => +slider.max >= step"
-    panel.page.wait_for_function(beyond, arg=[panel.scrubber.element_handle(), step], polling=100)
-
-
-def counts_at(step, bins=30):
-    return pytest.approx(np.histogram(normals(1, 400, seed=step)[0].astype(float), bins)[0], abs=0.45)
 
 
 def wait_for_bars(panel):
@@ -140,12 +103,3 @@ def test_the_scrubber_changes_the_histogram_of_real_prints_even_with_the_kernel_
         expect(panel.root).to_contain_text("Waiting for the kernel")
     finally:
         book.js(f"delete {KERNEL}._sendMessage;")
-
-
-def test_notebook_7_shows_a_live_panel_that_scrubs(open_notebook):
-    with open_notebook(app="notebook") as book, running(book, TRAINING) as panel:
-        wait_for_step(panel, 5)
-        panel.select("w")
-        panel.scrubber.fill("0")
-        panel.control("Exact number of bins").fill("9")
-        assert panel.settled().counts() == counts_at(0, 9)
