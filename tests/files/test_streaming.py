@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import threading
 import time
 from pathlib import Path
@@ -194,6 +195,21 @@ def test_a_logdir_without_permission_is_refused_before_anything_runs(tmp_path):
     (logdir := tmp_path / "locked").mkdir(0o555)
     with pytest.raises(PermissionError, match="locked"), making(logdir):
         pytest.fail("The block ran.")
+
+
+def test_a_logdir_that_is_deleted_in_mid_run_is_a_notice(tmp_path):
+    with making(tmp_path / "logs") as maker:
+        shutil.rmtree(tmp_path / "logs")
+        maker(x=1)
+    assert "was deleted" in maker.run.notices[0].message
+
+
+def test_a_relative_logdir_stays_where_it_was_when_the_code_changes_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with making("logs") as maker:
+        monkeypatch.chdir(tmp_path.parent)
+        maker(x=1)
+    assert (list(tfnb.load(tmp_path / "logs")), maker.run.notices) == (["x"], [])
 
 
 def test_a_disk_that_hangs_holds_neither_the_run_nor_its_prints_and_the_loss_is_counted(

@@ -112,7 +112,7 @@ def test_stripped_lines_give_the_same_data_and_a_lone_integer_is_called_doubtful
     run = opened((SAMPLE + "Tensor(step): 7 \nTensor(step): 8 \n").replace(" \n", "\n"))
     assert data(run) == {**SAMPLE_DATA, "step": ["7", "8"]}
     assert flagged(run) == [3, 7]
-    assert "taken for a value but may be a hash" in run.notices[1].message
+    assert "may be a hash rather than a value" in run.notices[1].message
 
 
 def test_only_the_trailing_space_tells_an_integer_from_a_hash(opened):

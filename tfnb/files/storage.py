@@ -23,6 +23,10 @@ def path_of(location: Location) -> str:
     return os.path.expanduser(path.removeprefix("file://"))
 
 
+def absolute(path: str) -> str:
+    return path if "://" in path else os.path.abspath(path)
+
+
 def join(folder: str, name: str) -> str:
     return f"{folder.removesuffix('/')}/{name}" if name else folder
 

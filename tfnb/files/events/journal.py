@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tfnb.files import storage
 from tfnb.files.events.encoder import Encoder, Item
 from tfnb.files.events.schema import Array
 from tfnb.record.notice import Notice
@@ -138,6 +139,8 @@ class StreamingJournal:
         self._ration.finish()
         encoder.progress(self._notices())
         encoder.end()
+        if not storage.exists(encoder.outlet.path):  # Writes to a deleted file succeed.
+            self._tell("the file was deleted or moved while it was being written")
 
     def _write_queued(self) -> bool:
         """Write what is queued now, or as much as there is time for before the next flush."""

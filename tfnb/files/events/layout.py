@@ -57,7 +57,7 @@ def this_worker() -> tuple[str, int]:
 
 def new_file(logdir: str, worker: str) -> str:
     """A path that no other writer has or will pick, in a folder that now exists."""
-    folder = storage.join(logdir, worker)
+    folder = storage.join(storage.absolute(logdir), worker)  # The code may change its folder.
     storage.make_folder(folder)
     names = storage.names_in(folder)
     if any(map(is_event_file, names)):

@@ -132,6 +132,6 @@ def judge_values(size: int, lone: bool, line: Line, style: Style, history: Histo
 
 def _either(taken: str, other: str) -> str:
     return (
-        f"its lone integer is taken for {taken} but may be {other}: only a trailing space tells them apart, "
+        f"its lone integer may be {other} rather than {taken}: only a trailing space tells them apart, "
         "and this file shows none"
     )
