@@ -130,11 +130,18 @@ def ends_of(values: Distribution, range: Range | None) -> tuple[float, float]:
     return (least, greatest) if high is None else (min(least, high), high)
 
 
+def _values_of(data: Any) -> Any:
+    """Under NumPy 1, a Keras variable fails to convert itself."""
+    if isinstance(data, list | tuple) and data and not isinstance(data[0], Real):
+        return [_values_of(item) for item in data]
+    return data.numpy() if type(data).__module__.startswith("keras.") and hasattr(data, "numpy") else data
+
+
 def _numbers_in(data: Any) -> Array:
     if hasattr(data, "dense_shape") or hasattr(data, "flat_values"):
         raise TypeError("A histogram needs a dense tensor; for a sparse or ragged one, pass its values.")
     try:
-        array = np.asarray(data)
+        array = np.asarray(_values_of(data))
     except NotImplementedError as error:  # TensorFlow's answer while it traces.
         raise TypeError(
             "A histogram needs values, and a symbolic tensor has no value yet. In a tf.function, "
