@@ -9,7 +9,7 @@ from __future__ import annotations
 import builtins
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -20,13 +20,13 @@ from tfnb.capture import sources
 from tfnb.capture.hooks import Sink, wrapped
 from tfnb.capture.private import datasets, functions, graphs
 from tfnb.capture.private.datasets import Pipeline
+from tfnb.capture.private.stacks import drop_own_frames
 from tfnb.capture.twins import registry
 from tfnb.capture.twins.copies import Plan, plan_for
 from tfnb.capture.twins.rewriting import Rewriter
 from tfnb.capture.twins.taps import Variant
 from tfnb.record.recorder import Recorder
 
-_READERS = ("make_iterator", "multi_device_iterator_init", "dataset_to_single_element", "reduce_dataset")
 _OLD_ITERATOR = (
     "This iterator was made before the capture, so its prints are out of reach and go to the screen as "
     "plain text. Call iter(dataset) inside the capture."
@@ -43,15 +43,17 @@ def tap_datasets(sink: Sink) -> Iterator[None]:
     """Send what the functions of datasets print to `sink`."""
     with ExitStack() as hooks:
         hooks.callback(_drop_copies)
-        for name in _READERS:
-            hooks.enter_context(wrapped(datasets.DATASET_OPS, name, partial(_tap_reader, sink)))
+        for module, name in datasets.READERS:
+            hooks.enter_context(wrapped(module, name, partial(_tap_reader, sink)))
         if not hasattr(builtins, "get_ipython"):  # There the text route hears old iterators.
             hooks.enter_context(wrapped(datasets.DATASET_OPS, "iterator_get_next", partial(_tap_next, sink)))
         yield
 
 
-def tapped(sink: Sink, dataset: Any, describe: Callable[[], Pipeline] = Pipeline) -> Any:
-    """The variant tensor to read in place of `dataset`."""
+def tapped(
+    sink: Sink, dataset: Any, describe: Callable[[], Pipeline] = Pipeline, for_good: bool = False
+) -> Any:
+    """The variant tensor to read in place of `dataset`. Its taps go with `dataset`, unless `for_good`."""
     if (recorder := sink.recorder) is None or graphs.has_remote_devices():
         return dataset
     if (plans := _PLANS.get(id(dataset))) is None:
@@ -63,7 +65,16 @@ def tapped(sink: Sink, dataset: Any, describe: Callable[[], Pipeline] = Pipeline
     if plan.renames and plan.copy is None:
         plan.make_copy(dataset)
     plan.twin.announce(recorder)
+    if for_good:
+        plan.twin.pin()
     return dataset if plan.copy is None else plan.copy
+
+
+def keep_for(outputs: Sequence[Any], originals: Sequence[Any]) -> None:
+    """A function's outputs may go on reading copies of `originals`, whose variables must last as long."""
+    for output in outputs:
+        if output.dtype in (tf.resource, tf.variant):
+            _note_iterator(output, originals)
 
 
 def _tap_reader(sink: Sink, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -74,12 +85,12 @@ def _tap_reader(sink: Sink, original: Callable[..., Any]) -> Callable[..., Any]:
                 dataset = tapped(sink, dataset, partial(datasets.pipeline_at, sys._getframe(1), dataset))
                 if "f" in attrs:
                     attrs["f"] = _reducer(sink, recorder, attrs["f"])
-                if arguments and isinstance(arguments[0], tf.Tensor):
+                if arguments and getattr(arguments[0], "dtype", None) is tf.resource:
                     _note_iterator(arguments[0], None if dataset is original_dataset else original_dataset)
         try:
             return original(dataset, *arguments, **attrs)
         except tf.errors.OpError as error:
-            sources.drop_own_frame(error)
+            drop_own_frames(error)
             raise
 
     return read
@@ -97,7 +108,7 @@ def _tap_next(sink: Sink, original: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return original(iterator, *arguments, **attrs)
         except tf.errors.OpError as error:
-            sources.drop_own_frame(error)
+            drop_own_frames(error)
             raise
 
     return get_next

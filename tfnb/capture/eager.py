@@ -23,7 +23,7 @@ from tfnb.capture.prints.foreign import tap_foreign_op
 from tfnb.capture.prints.identity import identity_name, record_identity
 from tfnb.capture.prints.legacy import LegacyPrint
 from tfnb.capture.prints.shortcut import format_simply
-from tfnb.capture.prints.symbolic import trace_time_advice
+from tfnb.capture.prints.symbolic import KERAS_ADVICE, trace_time_advice
 from tfnb.capture.prints.values import leaves_of, reader
 from tfnb.capture.private import prints
 from tfnb.capture.private.stacks import Position
@@ -78,6 +78,9 @@ class _Taps:
             if recorder is None or (given := prints.print_arguments(frame)) is None:
                 return original(input, output_stream, end, name)
             inputs, fixed_text = given
+            if type(input).__name__ == "KerasTensor":  # tf_keras has made a layer of the formatting.
+                recorder.notice("trace-time-value", KERAS_ADVICE, sources.nearest(frame))
+                return original(input, output_stream, end, name)
             if not (tf.executing_eagerly() and isinstance(end, str | bytes)):
                 _check_fixed_text(recorder, fixed_text, frame)
                 return original(input, output_stream, end, name)

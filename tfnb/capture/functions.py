@@ -19,6 +19,7 @@ from tfnb.capture import datasets, sources
 from tfnb.capture.hooks import Sink, wrapped
 from tfnb.capture.private import functions, graphs
 from tfnb.capture.private.prints import current_replica
+from tfnb.capture.private.stacks import drop_own_frames
 from tfnb.capture.twins import registry, seeds
 from tfnb.capture.twins.edit import Edit
 from tfnb.capture.twins.registry import FUNCTIONS, Function
@@ -40,21 +41,23 @@ def tap_functions(sink: Sink) -> Iterator[None]:
     def tap(original: Callable[..., Any]) -> Callable[..., Any]:
         def call_function(runtime: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
             function = FUNCTIONS.get(name)
-            if function is None or not function.quiet or _ADVISERS:
-                name, tensor_inputs = chooser.choose(name, tensor_inputs, sys._getframe(1))
             try:
-                return original(runtime, name, tensor_inputs, num_outputs)
+                if function is not None and function.quiet and not _ADVISERS:
+                    return original(runtime, name, tensor_inputs, num_outputs)
+                outputs = original(
+                    runtime, *chooser.choose(name, tensor_inputs, sys._getframe(1)), num_outputs
+                )
             except tf.errors.OpError as error:
                 _disguise(error)
                 raise
+            if (function := FUNCTIONS.get(name)) is not None and function.may_return_taps:
+                datasets.keep_for(outputs, [tensor_inputs[index] for index in function.dataset_inputs])
+            return outputs
 
         return call_function
 
-    def hide_twins(make_error: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        return lambda status: functions.edit_message(make_error(status), original_names)
-
     with (
-        wrapped(functions.ERRORS, "_status_to_exception", hide_twins),
+        wrapped(functions.ERRORS, "_status_to_exception", _disguising),
         wrapped(functions.Runtime, "call_function", tap),
     ):
         yield
@@ -103,11 +106,14 @@ class _Chooser:
         if graphs.has_remote_devices():
             recorder.notice("text-only", _REMOTE)
             return name, inputs
+        inputs = list(inputs)
         for index in function.dataset_inputs:
-            inputs[index] = datasets.tapped(self._sink, inputs[index])
+            inputs[index] = datasets.tapped(self._sink, inputs[index], for_good=function.may_return_taps)
         variant = Variant.of(recorder.options, current_replica())
         substitute = function.substitute(variant, extra)
         substitute.twin.announce(recorder)
+        if function.may_return_taps:
+            substitute.twin.pin()
         if not function.seeded:
             return substitute.name, inputs
         if recorder.options.keep_going or not substitute.twin.minor:
@@ -138,8 +144,19 @@ def _call_heir(sink: Sink, function: Function, name: bytes, inputs: list[Any], n
 
 
 def _disguise(error: Any) -> None:
-    """Make an error from a twin the one that the original would have raised. Call it where it is caught."""
-    if "KeyboardInterrupt" in error.message and "/tfnb_" in error.message:  # It struck inside a tap.
-        raise KeyboardInterrupt from None
-    functions.edit_message(error, original_names)
-    sources.drop_own_frame(error)
+    """Call it where an error is caught, and `raise` after it. A call's errors bypass `_disguising`."""
+    if (disguised := _disguised(error)) is not error:
+        raise disguised from None
+    drop_own_frames(error)
+
+
+def _disguising(make_error: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda status: _disguised(make_error(status))
+
+
+def _disguised(error: Any) -> Any:
+    """For an error from a twin, the one that the original would have raised."""
+    message = getattr(error, "message", "")
+    if "KeyboardInterrupt" in message and "/tfnb_" in message:  # It struck inside a tap.
+        return KeyboardInterrupt()
+    return functions.edit_message(error, original_names)

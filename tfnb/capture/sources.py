@@ -91,12 +91,6 @@ def end_of_call(frame: FrameType) -> tuple[int | None, int | None] | None:
     return line, column
 
 
-def drop_own_frame(error: BaseException) -> None:
-    """Take the hook that has just caught `error`, and will re-raise it, out of its traceback."""
-    if error.__traceback__ is not None:
-        error.__traceback__ = error.__traceback__.tb_next
-
-
 def _walk(frame: FrameType | None) -> Iterator[Position]:
     while frame is not None:
         yield position_of(frame)

@@ -21,7 +21,6 @@ _MESSAGE = (
     "Some prints are in the log as text only, because tfnb could not reach their tensors. The usual cause is "
     "an iterator that was made before the capture: call iter(dataset) inside it."
 )
-_ACCOUNTS: list[None] = []  # One for each open `accounted_for`; workers write, so it can't be per thread.
 
 
 @contextmanager
@@ -33,10 +32,9 @@ def tap_text(sink: Sink) -> Iterator[None]:
             recorder, caller = sink.recorder, sys._getframe().f_back
             if recorder is None or THREAD.printing_plainly or not _is_tensorflows(caller):
                 return original(text)
-            if not _ACCOUNTS:
-                with recorder.guard("recording a print's text"):
-                    recorder.notice("text-only", _MESSAGE)
-                    recorder.print(text)
+            with recorder.guard("recording a print's text"):
+                recorder.notice("text-only", _MESSAGE)
+                recorder.print(text)
             return original(text) if recorder.options.tee else len(text)
 
         return write
@@ -44,16 +42,6 @@ def tap_text(sink: Sink) -> Iterator[None]:
     # The stream itself stays in place, since `tf.print` and much else know it by its identity.
     with wrapped(sys.stdout, "write", tap) if hasattr(sys.stdout, "__dict__") else nullcontext():
         yield
-
-
-@contextmanager
-def accounted_for() -> Iterator[None]:
-    """For a route that lets the real ops print, and records their text by other means."""
-    _ACCOUNTS.append(None)
-    try:
-        yield
-    finally:
-        _ACCOUNTS.pop()
 
 
 def _is_tensorflows(caller: FrameType | None) -> bool:

@@ -25,6 +25,7 @@ _ITERATOR = re.compile(r".*Iterator::\S+")
 _FUNCTION = re.compile(r"\{\{function_node (\S+?)\}\}")
 _NODE = re.compile(r"\{\{node (\S+?)\}\}")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_WAY_OUT = "; to see them, read the dataset anew with --keep-going"
 _FROM_PYTHON = "Traceback (most recent call last)"  # Of a `py_function`, in which it was seen to fail.
 
 # The ops whose taps have let a failure be raised. Their errors are no news, whenever they arrive.
@@ -54,7 +55,9 @@ def report(recorder: Recorder, error: str, frame: FrameType) -> None:
         headline = f"{subject} had {numerics[2]} values"
     site = Site(check, tuple(islice(sources.user_lines(_written_at(error)), 1)))
     site = site.called_from(sources.user_lines(sources.live_trace(frame)))
-    found = Failure(check, explanation=Explanation(f"{headline} (tfnb could not reach its operands)"))
+    way_out = _WAY_OUT if "Iterator" in error and not recorder.options.keep_going else ""
+    headline += f" (tfnb could not reach its operands{way_out})"
+    found = Failure(check, explanation=Explanation(headline))
     recorder.fail(site.failure(found, message, raised=True))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_KERAS = (
+KERAS_ADVICE = (
     "This prints a KerasTensor, which stands for a layer's output while the model is built, and has no "
     'values. Put a layer there instead: x = tfnb.PrintIdentity("x")(x).'
 )
@@ -26,5 +26,5 @@ def trace_time_advice(text: str) -> str | None:
     if "Tensor" not in text and "<tf.Variable" not in text:
         return None
     if _KERAS_TENSOR.search(text):
-        return _KERAS
+        return KERAS_ADVICE
     return _SYMBOLIC if _SYMBOLIC_TENSOR.search(text) else None

@@ -29,6 +29,7 @@ from tensorflow.python.ops import check_ops, control_flow_assert, gen_array_ops,
 from tensorflow.python.util import dispatch
 
 from tfnb.capture.hooks import wrapped
+from tfnb.capture.private.stacks import drop_own_frames
 
 _CHECK_MODULES = {module.__name__ for module in (check_ops, control_flow_assert, numerics)}
 _NOT_FINITE = "Tensor had"
@@ -97,14 +98,6 @@ def diverted(
     """
     alias, name = function.split(".")
     return wrapped(user, alias, lambda module: _Diverting(module, name, wrap, when))
-
-
-def drop_own_frames(error: BaseException) -> None:
-    """Call this where a hook catches an error of TensorFlow's, and then `raise` it on."""
-    trace = error.__traceback__
-    while trace is not None and _module(trace.tb_frame).startswith("tfnb."):
-        trace = trace.tb_next
-    error.__traceback__ = trace
 
 
 def executing_frames() -> Iterator[FrameType]:

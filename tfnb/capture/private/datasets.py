@@ -12,6 +12,15 @@ from tensorflow.python.data.ops import structured_function
 from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops
 
 DATASET_OPS = gen_dataset_ops
+# The ops that start to read the dataset that they are given first.
+READERS = (
+    (gen_dataset_ops, "make_iterator"),
+    (gen_dataset_ops, "multi_device_iterator_init"),
+    (gen_dataset_ops, "dataset_to_single_element"),
+    (gen_dataset_ops, "reduce_dataset"),
+    (gen_experimental_dataset_ops, "save_dataset"),
+    (gen_experimental_dataset_ops, "dataset_to_tf_record"),
+)
 
 _IGNORE_EXTERNAL_STATE = 1  # The graph comes back to life in this process, where that state is.
 _WRAPPERS = ("_VariantDataset", "_RemoteDataset", "_NestedVariant")
@@ -68,13 +77,19 @@ def _pipeline(dataset: Any) -> Pipeline:
         if id(stage := pending.pop()) not in stages:
             stages[id(stage)] = stage
             pending += stage._inputs()
-    functions = [wrapper.function for stage in stages.values() for wrapper in stage._functions()]
+    functions = [wrapper.function for stage in stages.values() for wrapper in stage._functions() if wrapper]
     tensors = [tensor for function in functions for tensor in function.captured_inputs]
     tensors += [tensor for stage in stages.values() for tensor in getattr(stage, "_tensors", ())]
     wraps = any(type(stage).__name__ in _WRAPPERS for stage in stages.values())
     hidden = wraps or any(tensor.dtype == tf.variant for tensor in tensors)
     return Pipeline(
         None if hidden else frozenset(tf.compat.as_str(function.name) for function in functions),
-        sum((tensor.shape.num_elements() or 0) * tensor.dtype.size for tensor in tensors),
+        sum(map(_nbytes, tensors)),
         any(type(stage).__name__ == "_RemoteDataset" for stage in stages.values()),
     )
+
+
+def _nbytes(tensor: Any) -> int:
+    if tensor.dtype == tf.string and not tf.is_symbolic_tensor(tensor):  # Such as encoded images.
+        return int(tf.strings.length(tensor).numpy().sum(dtype="int64"))
+    return int((tensor.shape.num_elements() or 0) * tensor.dtype.size)

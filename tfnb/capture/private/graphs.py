@@ -14,6 +14,7 @@ from tensorflow.python.ops import script_ops
 
 FunctionDef = function_pb2.FunctionDef
 MUST_COMPILE = "_XlaMustCompile"
+OF_DATASET = "_tf_data_function"
 
 _CALLBACKS = script_ops._py_funcs
 

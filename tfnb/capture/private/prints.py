@@ -33,7 +33,7 @@ def print_plainly(text: bytes, stream: str, end: str) -> None:
     THREAD.printing_plainly = True
     try:
         with context.eager_mode():
-            tf.raw_ops.PrintV2(input=text, output_stream=stream, end=end)
+            tf.raw_ops.PrintV2(input=tf.constant(text), output_stream=stream, end=end)
     finally:
         THREAD.printing_plainly = False
 

@@ -14,8 +14,9 @@ from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.client import session as sessions
 
 from tfnb.capture.hooks import wrapped
-from tfnb.capture.private.checks import diverted, drop_own_frames
-from tfnb.capture.private.sessions import Request
+from tfnb.capture.private.checks import diverted
+from tfnb.capture.private.sessions import Request, c_buffer, tensor_name
+from tfnb.capture.private.stacks import drop_own_frames
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,7 @@ def around_steps(choose: Callable[[Step], Around | None]) -> Iterator[None]:
             feeds = {graph.get_tensor_by_name(name).ref(): value for name, value in step.feeds.items()}
             connecting.step = step if step.connections else None
             try:
-                with _buffer(step.options) as options:
+                with c_buffer(step.options) as options:
                     return original(step.session, None, targets, fetches, feeds, options, step.metadata)
             finally:
                 connecting.step = None
@@ -92,8 +93,8 @@ def around_steps(choose: Callable[[Step], Around | None]) -> Iterator[None]:
         """Only a callable can connect one tensor to the readers of another."""
         step = connecting.step
         request = config_pb2.CallableOptions(
-            feed=map(_name, feeds),
-            fetch=map(_name, fetches),
+            feed=map(tensor_name, feeds),
+            fetch=map(tensor_name, fetches),
             target=map(c_api.TF_OperationName, targets),
             tensor_connection=[
                 {"from_tensor": new, "to_tensor": old} for old, new in step.connections.items()
@@ -111,17 +112,3 @@ def around_steps(choose: Callable[[Step], Around | None]) -> Iterator[None]:
         diverted(sessions, "tf_session.TF_SessionRun_wrapper", lambda _: run_connected, is_connecting),
     ):
         yield
-
-
-def _name(output: Any) -> str:
-    return f"{c_api.TF_OperationName(output.oper)}:{output.index}"
-
-
-@contextmanager
-def _buffer(data: bytes) -> Iterator[Any]:
-    buffer = c_api.TF_NewBufferFromString(data) if data else None
-    try:
-        yield buffer
-    finally:
-        if buffer is not None:
-            c_api.TF_DeleteBuffer(buffer)

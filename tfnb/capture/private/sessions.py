@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -15,6 +14,7 @@ from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.client.session import BaseSession
 
 from tfnb.capture.hooks import wrapped
+from tfnb.capture.private.stacks import drop_own_frames
 
 RunOptions = config_pb2.RunOptions
 
@@ -47,16 +47,16 @@ def around_runs(handle: Callable[[Run], Any]) -> Iterator[None]:
         def run(session: Any, options: Any, feeds: Any, fetches: Any, targets: Any, metadata: Any) -> Any:
             def execute(other: bytes | None) -> Any:
                 with ExitStack() as stack:
-                    buffer = options if other is None else stack.enter_context(_buffer(other))
+                    buffer = options if other is None else stack.enter_context(c_buffer(other))
                     return original(session, buffer, feeds, fetches, targets, metadata)
 
             # A session numbers its feeds in sorted order, and names nodes by those numbers.
-            names = tuple(sorted(map(_name, feeds))), tuple(map(_name, fetches))
+            names = tuple(sorted(map(tensor_name, feeds))), tuple(map(tensor_name, fetches))
             request = Request(*names, tuple(map(c_api.TF_OperationName, targets)))
             try:
                 return handle(Run(session, request, c_api.TF_GetBuffer(options) if options else b"", execute))
             except tf.errors.OpError as error:
-                error.__traceback__ = _from_tensorflow_on(error.__traceback__)
+                drop_own_frames(error)
                 raise
 
         return run
@@ -128,20 +128,17 @@ def is_in_branch(op: Any, graph: Any) -> bool:
     return op.graph is not graph or op._control_flow_context is not None
 
 
-def _from_tensorflow_on(trace: TracebackType | None) -> TracebackType | None:
-    while trace is not None and trace.tb_frame.f_globals.get("__name__", "").startswith("tfnb."):
-        trace = trace.tb_next
-    return trace
-
-
-def _name(output: Any) -> str:
+def tensor_name(output: Any) -> str:
+    """The name of a `TF_Output`."""
     return f"{c_api.TF_OperationName(output.oper)}:{output.index}"
 
 
 @contextmanager
-def _buffer(data: bytes) -> Iterator[Any]:
-    buffer = c_api.TF_NewBufferFromString(tf.compat.as_bytes(data))
+def c_buffer(data: bytes) -> Iterator[Any]:
+    """A serialised message as the C API takes it."""
+    buffer = c_api.TF_NewBufferFromString(data) if data else None
     try:
         yield buffer
     finally:
-        c_api.TF_DeleteBuffer(buffer)
+        if buffer is not None:
+            c_api.TF_DeleteBuffer(buffer)

@@ -38,8 +38,12 @@ _SUMMARIES: dict[str, Kind] = {
     "HistogramSummary": "histogram",
     "ImageSummary": "image",
 }
+_NEW_SUMMARY = (
+    "In a session this summary goes only to its writer. Use tf.compat.v1.summary there, which tfnb records, "
+    "or read the writer's folder with tfnb.load."
+)
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
-KINDS = frozenset({"PrintV2", "Print", "PrintIdentity", *_SUMMARIES})
+KINDS = frozenset({"PrintV2", "Print", "PrintIdentity", "WriteSummary", *_SUMMARIES})
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,6 +67,9 @@ class Prober:
         """For the user's `op`. It became `node`, or None if it was folded away or not inlined."""
         if op.type in _SUMMARIES:
             return self._summary(op, node)
+        if op.type == "WriteSummary":
+            self.notices.append(Notice("text-only", _NEW_SUMMARY, _source(op)))
+            return None
         if node is None:
             self._text_only(
                 op, "A session runs this print inside a dataset or a function that it does not inline"

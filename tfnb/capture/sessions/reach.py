@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfnb.capture.private.sessions import Request, function_definition, function_graph
 from tfnb.capture.private.stacks import Position
+from tfnb.capture.twins.rewriting import callees
 
 _WRAPPERS = ("Identity", "IdentityN", "NoOp", "ReadVariableOp")
 
@@ -63,10 +64,3 @@ def took_effect(op: Any, ran: Container[Any]) -> bool:
 def trace_of(op: Any) -> list[Position]:
     """The stack at which an op was made, innermost first."""
     return [(frame.filename, frame.lineno) for frame in reversed(list(op.traceback or ()))]
-
-
-def callees(node: Any) -> Iterator[str]:
-    """The names of the functions that a `NodeDef` may call."""
-    yield node.op  # A function may be called by its name.
-    for attr in node.attr.values():
-        yield from (function.name for function in (attr.func, *attr.list.func) if function.name)

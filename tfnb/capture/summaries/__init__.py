@@ -31,6 +31,10 @@ _KINDS: dict[str, Kind] = {
     "histogram_summary": "histogram",
     "image_summary": "image",
 }
+_NO_WRITER = (
+    "With no default writer, TensorFlow leaves this summary out of a session's graph. Use "
+    "tf.compat.v1.summary there, which tfnb records."
+)
 
 
 class _Open(threading.local):
@@ -91,3 +95,5 @@ def _summarised(
             NOTES.add(None)
         else:
             NOTES.add(Unwritten(summary[0], tag, written.op.name, summary[1], step, summary_conditions()))
+    elif summary and not has_summary_writer():  # With one, the session that runs it gives a notice.
+        recorder.notice("never-ran", _NO_WRITER, sources.nearest())

@@ -33,6 +33,10 @@ _LEFT_OUT = (
     "TensorFlow left this summary out of the function, which was traced earlier with no default writer. "
     "Define the function in this cell, or first call it under a writer."
 )
+_COMPILED = (
+    "This summary is in a function that XLA compiles, where it does nothing. Use --no-xla to record it, or "
+    "return the tensor and summarise it outside."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,11 +109,20 @@ def _tap_unwritten(body: Body) -> None:
         for note in filter(None, notes):
             _tap_noted(body, note)
         return
-    for node in body.nodes.values():
-        if node.op == "Const" and _REMNANT.search(node.name):
-            scope = node.name.removesuffix("Const")
-            if sum(name.startswith(scope) for name in body.nodes) == 1 and not node.attr("value").any():
-                node.notice("never-ran", _LEFT_OUT)
+    for node in filter(_is_remnant, body.nodes.values()):
+        node.notice("never-ran", _LEFT_OUT)
+
+
+def _notice_compiled(node: Node) -> None:
+    if _is_remnant(node):
+        node.notice("never-ran", _COMPILED)
+
+
+def _is_remnant(node: Node) -> bool:
+    if node.op != "Const" or not _REMNANT.search(node.name):
+        return False
+    scope = node.name.removesuffix("Const")
+    return sum(name.startswith(scope) for name in node.body.nodes) == 1 and not node.attr("value").any()
 
 
 def _tap_noted(body: Body, note: Unwritten) -> None:
@@ -159,4 +172,10 @@ def _holds_if_it_can_tell(condition: Any) -> bool:
         return True
 
 
-EDIT = Edit({"WriteSummary"}, _tap_written, wants=_has_remnant, apply_body=_tap_unwritten)
+EDIT = Edit(
+    {"WriteSummary"},
+    _tap_written,
+    inspect_compiled=_notice_compiled,
+    wants=_has_remnant,
+    apply_body=_tap_unwritten,
+)

@@ -24,7 +24,7 @@ from tfnb.capture.twins.taps import Variant
 from tfnb.record.notice import Notice
 
 MOST_BYTES = 1 << 30  # A graph holds 2 GB at most, and copying it takes several times its size.
-MOST_BYTES_FOR_MINOR = 1 << 22
+MOST_BYTES_FOR_MINOR = 1 << 25  # Copying takes about 20 ms a megabyte, though the check may never fail.
 
 _OF_A_DATASET = re.compile(r"__inference_(Dataset|tf_data)_")
 _RESOURCE = tf.resource.as_datatype_enum
@@ -36,9 +36,7 @@ class Plan:
 
     twin: Twin = field(default_factory=Twin)
     renames: dict[str, str] = field(default_factory=dict)
-    handles: dict[str, list[Any]] = field(
-        default_factory=dict
-    )  # `TensorProto`s, by the function that takes them.
+    handles: dict[str, list[Any]] = field(default_factory=dict)  # `TensorProto`s, by the taker's name.
     copy: Any = None  # Kept only during a capture, as it may hold much data.
 
     def make_copy(self, dataset: Any, graph: Any = None) -> None:
@@ -64,7 +62,8 @@ def plan_for(sink: Sink, variant: Variant, keep_going: bool, dataset: Any, pipel
         graph = datasets.to_graph(dataset)
     except tf.errors.OpError as error:
         is_dataset = "Dataset object" not in error.message  # A function's input may be any variant.
-        return _untapped(error.message.partition("\n")[0][:300]) if is_dataset and not trial.minor else Plan()
+        cause = error.message.partition("\n")[0].rpartition("}} ")[2][:300]
+        return _untapped(cause) if is_dataset and not trial.minor else Plan()
     library = {function.signature.name: function.SerializeToString() for function in graph.library.function}
     rewriter = Rewriter(sink, variant, lambda name: graphs.FunctionDef.FromString(library[name]))
     roots = dict.fromkeys(name for node in graph.node for name in callees(node))
@@ -106,9 +105,8 @@ def _handles(graph: Any) -> dict[str, list[Any]] | None:
     handles = {}
     for node in takers:
         found = {name: captured[name] for name in callees(node) if name in captured}
-        if len(found) < len(set(callees(node))) or sum(map(len, found.values())) != len(
-            _resource_inputs(graph, node)
-        ):
+        complete = found.keys() == set(callees(node))
+        if not complete or sum(map(len, found.values())) != len(_resource_inputs(graph, node)):
             return None
         handles.update({name: [_as_proto(handle) for handle in found[name]] for name in found})
     return handles

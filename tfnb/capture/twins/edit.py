@@ -22,7 +22,8 @@ class Edit:
     apply: Callable[[Node], None]
     # Whether a node is a reason to run uncompiled the XLA function that holds it.
     leaves_xla: Callable[[Node], bool] | None = None
-    # Called instead of `apply` in code that stays compiled. It may give notices, and must change nothing.
+    # Called instead of `apply` in code that stays compiled, and at every node there if the edit has `wants`.
+    # It may give notices, and must change nothing.
     inspect_compiled: Callable[[Node], None] | None = None
     # Whether a node's tap is worth less than a random sequence kept whole, or a copy of a large dataset.
     minor: Callable[[Node], bool] | None = None

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
@@ -141,6 +142,10 @@ class Node:
         workshop = self.body.workshop
         token = workshop.token(Tap(workshop.sink, callback, self.source))
         added = self.add("PyFunc", values, token=token, Tin=[value.dtype for value in values], Tout=[])
+        if self.body.in_dataset:
+            _hide_from_checkpoints(added)
+            # Like a print, this does not hinder saving, yet keeps a `map` from running in parallel.
+            self.wait_for(self.add("Timestamp"))
         added.proto.input.extend(ref for ref in self.proto.input if ref.startswith("^"))
         for producer in filter(None, (value.producer for value in self.inputs if value not in values)):
             added.wait_for(producer)
@@ -207,6 +212,9 @@ class Body:
         self.changed = False
         # XLA would have compiled this code, so its checks would not have raised.
         self.formerly_xla: bool = caller is not None and caller.body.formerly_xla
+        self.in_dataset: bool = graphs.OF_DATASET in self.proto.attr or bool(
+            caller and caller.body.in_dataset
+        )
 
     @property
     def arguments(self) -> list[Value]:
@@ -226,6 +234,23 @@ class Body:
         for result in [result for result, ref in self.proto.ret.items() if ref == old.ref]:
             self.proto.ret[result] = new.ref
         self.changed = True
+
+
+def _hide_from_checkpoints(tap: Node) -> None:
+    """tf.data refuses to save an iterator with a `PyFunc`, but takes a branch's word that it has no state."""
+    values, branch = tap.inputs, graphs.FunctionDef(control_ret={"tap": tap.name})
+    names = [f"operand_{position}" for position in range(len(values))]
+    branch.signature.name = "tap"
+    branch.signature.control_output.append("tap")
+    for name, value in zip(names, values, strict=True):
+        branch.signature.input_arg.add(name=name, type=value.dtype.as_datatype_enum)
+    branch.node_def.add(name=tap.name, op="PyFunc", input=names, attr=tap.proto.attr)
+    call = tf.compat.v1.AttrValue(func={"name": tap.body.workshop.define(branch)})
+    always = tap.add("Const", value=np.array(True), dtype=tf.bool).output()
+    types = [value.dtype for value in values]
+    tap.become("If", [always, *values], Tcond=tf.bool, Tin=types, Tout=[], then_branch=call, else_branch=call)
+    # As a real call, the tap would be cancelled by a failure just after the print.
+    tap.proto.attr["_lower_using_switch_merge"].b = True
 
 
 def _from_attr(attr: Any) -> Any:

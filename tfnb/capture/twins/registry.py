@@ -23,6 +23,8 @@ from tfnb.capture.twins.rewriting import Rewriter, Twin
 from tfnb.capture.twins.taps import Variant
 
 _READ_DATASETS = {"MakeIterator", "MultiDeviceIteratorInit", "ReduceDataset", "DatasetToSingleElement"}
+_VARIANT = tf.variant.as_datatype_enum
+_HANDLES = (_VARIANT, tf.resource.as_datatype_enum)
 
 Key = tuple[Variant, tuple[Edit, ...]]  # The second part is edits made for some calls only.
 
@@ -47,7 +49,13 @@ class Function:
         outline = Rewriter(sink, Variant()).outline(name.decode())
         self._compiles = outline.compiles
         self.seeded = outline.seeded
-        self.dataset_inputs = _variant_inputs(name.decode()) if outline.ops & _READ_DATASETS else []
+        signature = graphs.registered_function(name.decode()).signature
+        readable = signature.input_arg if outline.ops & _READ_DATASETS else ()
+        self.dataset_inputs = [index for index, argument in enumerate(readable) if argument.type == _VARIANT]
+        # A dataset or an iterator that it returns holds taps by value, and runs them after the call.
+        self.may_return_taps = any("Dataset" in op or op == "MakeIterator" for op in outline.ops) and any(
+            output.type in _HANDLES for output in signature.output_arg
+        )
         self.quiet = not (outline.edits or outline.compiles or self.dataset_inputs)
         # If it is seeded: the name that last drew its random numbers, and since which seeding.
         self.drawn: tuple[bytes, object] | None = None
@@ -92,8 +100,3 @@ def register(sink: Sink, name: bytes, owner: Any) -> Function:
 def _forget(name: bytes) -> None:
     if (function := FUNCTIONS.pop(name, None)) is not None:
         function.drop()
-
-
-def _variant_inputs(name: str) -> list[int]:
-    arguments = graphs.registered_function(name).signature.input_arg
-    return [index for index, argument in enumerate(arguments) if argument.type == tf.variant.as_datatype_enum]

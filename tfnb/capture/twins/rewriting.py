@@ -25,6 +25,8 @@ EDITS = (
     "tfnb.capture.summaries:EDIT",
 )
 
+_PINNED: set[object] = set()
+
 
 @dataclass(frozen=True, slots=True)
 class Outline:
@@ -49,6 +51,10 @@ class Twin:
     def announce(self, recorder: Recorder) -> None:
         for notice in self.notices:
             recorder.notice(notice.code, notice.message, notice.source)
+
+    def pin(self) -> None:
+        """Keep the taps working for good: nothing tells when TensorFlow drops the last dataset with one."""
+        _PINNED.update(self.callbacks)
 
 
 class Rewriter:
@@ -130,8 +136,8 @@ class Rewriter:
         self._minor &= len(callbacks) == before
 
     def _must_leave_xla(self, body: Body) -> bool:
-        for edit, node in self._survey(body):
-            if edit.leaves_xla is not None and edit.leaves_xla(node):
+        for node in self._nodes_from(body):
+            if any(node.op in edit.ops and edit.leaves_xla and edit.leaves_xla(node) for edit in self._edits):
                 node.notice(
                     "xla-uncompiled",
                     "XLA cannot compile this line, so tfnb ran the function around it uncompiled. It may be "
@@ -141,17 +147,18 @@ class Rewriter:
         return False
 
     def _inspect_compiled(self, body: Body) -> None:
-        for edit, node in self._survey(body):
-            if edit.inspect_compiled is not None:
-                edit.inspect_compiled(node)
+        for node in self._nodes_from(body):
+            for edit in self._edits:
+                if edit.inspect_compiled is not None and (node.op in edit.ops or edit.wants):
+                    edit.inspect_compiled(node)
 
-    def _survey(self, body: Body) -> Iterator[tuple[Edit, Node]]:
-        """Each node in and below `body` that an edit cares for."""
+    def _nodes_from(self, body: Body) -> Iterator[Node]:
+        """The nodes of `body`, and of those functions below it that an edit cares for."""
         for node in body.nodes.values():
-            yield from ((edit, node) for edit in self._edits if node.op in edit.ops)
+            yield node
             for callee in callees(node.proto):
                 if self.outline(callee).edits and all(above.name != callee for above in _bodies_above(node)):
-                    yield from self._survey(Body(self._workshop, callee, node))
+                    yield from self._nodes_from(Body(self._workshop, callee, node))
 
 
 def rename_callees(node: Any, rename: Callable[[str], str]) -> bool:
