@@ -1,7 +1,25 @@
 """Fixtures for the tests of the routes."""
 
+import gc
+
 import pytest
 import tensorflow as tf
+from tensorflow.python.autograph.core import config as autograph
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """Each full garbage collection would otherwise walk the million objects of TensorFlow's modules."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.fixture(autouse=True)
+def _unconverted_tf_keras(monkeypatch):
+    """As later versions do: TensorFlow 2.16 would spend half a minute converting the insides of tf_keras."""
+    rules = (autograph.DoNotConvert("tf_keras"), *autograph.CONVERSION_RULES)
+    monkeypatch.setattr(autograph, "CONVERSION_RULES", rules)
 
 
 @pytest.fixture(params=["eager", "graph"])

@@ -1,15 +1,13 @@
 """What the tests of the routes have in common."""
 
 import json
-import os
-import subprocess
-import sys
 import textwrap
-from pathlib import Path
 
 import numpy as np
 
-ROOT = Path(__file__).parents[2]
+from tests.forked import started
+
+_RUN = "import os, runpy, sys; os.chdir(sys.argv[1]); runpy.run_path(sys.argv[2])"
 
 
 def codes(run):
@@ -34,13 +32,11 @@ def same_bits(left, right):
 
 
 def run_script(folder, code):
-    """Run `code` in a new process. Gives what it left in the dict `found`, and the finished process."""
+    """Run `code` in a new process. Gives what it left in the dict `found`, its output and its errors."""
     script, answer = folder / "script.py", folder / "found.json"
     ending = f"import json; open({str(answer)!r}, 'w').write(json.dumps(found))"
     script.write_text(f"found = {{}}\n{textwrap.dedent(code)}\n{ending}\n")
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    process = subprocess.run(
-        [sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True, timeout=280
-    )
-    assert process.returncode == 0, process.stderr[-1500:]
-    return json.loads(answer.read_text()), process
+    with started(_RUN, folder, script) as child:
+        output, errors = child.stdout.read(), child.stderr.read()
+    assert answer.exists(), errors[-1500:]
+    return json.loads(answer.read_text()), output, errors

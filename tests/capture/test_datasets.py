@@ -13,6 +13,7 @@ from tests.capture.support import codes, notice, values
 from tests.cases import run_case
 from tfnb.capture.private import datasets as private
 from tfnb.capture.twins import copies
+from tfnb.record.recorder import Recorder
 
 Dataset = tf.data.Dataset
 
@@ -76,6 +77,53 @@ def test_every_way_to_read_a_dataset_is_tapped(name):
     with tfnb.capture() as run:
         assert int(READERS[name](dataset)) == 6
     assert (values(run["load"]), codes(run)) == ([0, 1, 2, 3], [])
+
+
+def test_a_dataset_prints_as_it_is_saved(tmp_path):
+    with tfnb.capture() as run:
+        Dataset.range(3).map(load).save(str(tmp_path))
+    assert values(run["load"]) == elements(Dataset.load(str(tmp_path))) == [0, 1, 2]
+
+
+def shifted():
+    offset = tf.Variable(np.int64(10))
+    return Dataset.range(3).map(lambda i: load(i) + offset)
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: tf.function(lambda dataset: iter(dataset))(shifted()), [10, 11, 12]),
+        (lambda: tf.function(lambda: iter(Dataset.range(3).map(load)))(), [0, 1, 2]),
+        (lambda: tf.function(lambda: Dataset.range(3).map(load))().take(3), [0, 1, 2]),
+    ],
+    ids=["iterator of an argument", "iterator", "dataset"],
+)
+def test_what_a_function_returns_outlives_the_function_and_its_arguments(make, expected):
+    with tfnb.capture() as run:
+        returned = make()
+        gc.collect()
+        assert [int(element) for element in returned] == expected
+    assert (values(run["load"]), codes(run)) == ([0, 1, 2], [])
+
+
+def checked(index):
+    tf.debugging.assert_non_negative(index)
+    return index
+
+
+@pytest.mark.parametrize("step", [load, checked])
+@pytest.mark.parametrize(("saving", "restoring"), [(tfnb.capture, nullcontext), (nullcontext, tfnb.capture)])
+def test_an_iterators_checkpoint_passes_into_and_out_of_a_capture(step, saving, restoring, tmp_path):
+    dataset = Dataset.range(8).shuffle(8, seed=1).map(step).batch(2)
+    with saving():
+        first = iter(dataset)
+        next(first)
+    path = tf.train.Checkpoint(iterator=first).save(str(tmp_path / "checkpoint"))
+    with restoring():
+        second = iter(dataset)
+        tf.train.Checkpoint(iterator=second).restore(path)
+        assert np.array_equal(list(second), list(first))
 
 
 def test_a_variant_that_is_no_dataset_passes_into_a_function_untouched():
@@ -191,7 +239,8 @@ def test_a_dataset_is_copied_once_and_only_if_it_prints(monkeypatch):
     copied, to_graph = [], private.to_graph
     monkeypatch.setattr(private, "to_graph", lambda variant: copied.append(variant) or to_graph(variant))
     loud = Dataset.range(2).map(load)
-    rows = Dataset.from_tensor_slices(np.zeros((2, copies.MOST_BYTES_FOR_MINOR), "uint8"))
+    monkeypatch.setattr(copies, "MOST_BYTES_FOR_MINOR", 100)
+    rows = Dataset.from_tensor_slices(np.zeros((2, 100), "uint8"))
     quiet = rows.map(lambda row: tf.image.random_crop(row[: 9 + int(row[0])], [1]))
     with tfnb.capture():
         elements(quiet)
@@ -200,8 +249,35 @@ def test_a_dataset_is_copied_once_and_only_if_it_prints(monkeypatch):
         assert len(copied) == 1
 
 
+def test_a_librarys_check_on_much_data_says_how_to_see_its_operands(monkeypatch):
+    image = tf.io.encode_png(tf.zeros((20, 20, 3), tf.uint8)).numpy()
+    monkeypatch.setattr(copies, "MOST_BYTES_FOR_MINOR", len(image))
+    images = Dataset.from_tensor_slices([image, image]).map(tf.io.decode_png)
+    crops = images.map(lambda image: tf.image.crop_to_bounding_box(image, 0, 0, 2, 24))
+    for keep_going, words in ((False, "--keep-going"), (True, "20 is less than 24")):
+        with pytest.raises(tf.errors.InvalidArgumentError), tfnb.capture(keep_going=keep_going) as run:
+            elements(crops)
+        assert words in str(run.failures[0])
+
+
 def test_a_dataset_too_large_to_copy_runs_as_it_is_with_a_notice(monkeypatch, screen):
     monkeypatch.setattr(copies, "MOST_BYTES", 10)
     with tfnb.capture() as run:
         assert elements(Dataset.from_tensor_slices([1, 2, 3]).map(load)) == [1, 2, 3]
     assert (codes(run), screen()) == (["text-only"], "load 1\nload 2\nload 3\n")
+
+
+def test_a_dataset_that_tensorflow_cannot_write_out_runs_as_it_is_with_a_notice(screen):
+    dataset = Dataset.range(2).map(load).apply(tf.data.experimental.prefetch_to_device("/cpu:0"))
+    with tfnb.capture() as run:
+        assert [int(element) for element in dataset] == [0, 1]
+    assert (codes(run), screen()) == (["text-only"], "load 0\nload 1\n")
+
+
+def test_an_interrupt_that_strikes_in_a_datasets_tap_is_still_an_interrupt(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Recorder, "print", interrupted)
+    with pytest.raises(KeyboardInterrupt), tfnb.capture():
+        Dataset.from_tensors(1).map(load).get_single_element()

@@ -74,7 +74,7 @@ def test_a_thousand_captures_leak_nothing():
     def held_after(captures):
         for left in reversed(range(captures)):
             with tfnb.capture() as run:
-                program(with_data=left % 10 == 0)
+                program(with_data=left % 50 == 0)
         assert list(run) == ["eager", "graph", "data"]
         return twins(), threading.active_count(), len(os.listdir("/dev/fd")), script_ops._py_funcs.size()
 

@@ -44,6 +44,7 @@ programs = {
     "function": lambda: strategy.run(compiled, (shares,)),
     "function in eager": lambda: strategy.run(lambda x: compiled(x), (shares,)),
     "function in function": tf.function(lambda: strategy.run(compiled, (shares,))),
+    "converted in function": tf.function(lambda: strategy.run(step, (shares,))),
     "per-replica value": lambda: tf.print("x", shares),
     "fit": fit,
     "whole": whole,
@@ -54,6 +55,7 @@ for name, program in programs.items():
         program()
     found[name] = {name: [record.value.item() for record in series] for name, series in run.items()}
     found[name].update({notice.code: notice.message for notice in run.notices if notice.code != "no-native"})
+    found[f"lines of {name}"] = sorted({series.source and series.source.text for series in run.values()})
 """
 EACH = {"x@replica0": [1], "x@replica1": [2]}
 
@@ -68,6 +70,11 @@ def found(tmp_path_factory):
 )
 def test_each_replica_gets_a_series(found, program):
     assert found[program] == EACH
+
+
+@pytest.mark.parametrize("program", ["eager", "function in function", "converted in function"])
+def test_a_replicas_print_knows_its_line(found, program):
+    assert found[f"lines of {program}"] == ['tf.print("x", x)']
 
 
 def test_a_print_outside_the_replicas_belongs_to_none(found):

@@ -11,7 +11,6 @@ import tf_keras
 
 import tfnb
 from tests.cases import run_case
-from tests.kernel import start_kernel
 
 v1 = tf.compat.v1
 DATA = np.arange(200, dtype="float32").reshape(20, 10) + 1
@@ -302,27 +301,3 @@ def test_a_cell_that_only_builds_and_initialises_is_told_of_loose_ends_alone(ses
             tf.square(x)
         session.run(v1.global_variables_initializer())
     assert [text for _, text in notices(run)] == ['tf.print("loose", x)', "tf.debugging.assert_positive(x)"]
-
-
-def test_in_a_notebook_without_eager_execution_each_line_appears_once_and_in_order():
-    with start_kernel() as kernel:
-        kernel.ok("%load_ext tfnb\nimport tensorflow.compat.v1 as tf\ntf.disable_eager_execution()")
-        kernel.ok(
-            "x = tf.placeholder(tf.int32)\n"
-            "with tf.control_dependencies([tf.print('a', x, summarize=-1)]): y = tf.Print(x, [x], 'b ')\n"
-            "with tf.control_dependencies([y]): last = tf.print('c', tf.size(x))\n"
-            "session = tf.Session()"
-        )
-        reply = kernel.ok(
-            "%%tfprint -o run --static\nsession.run(last, {x: range(500)})\n"
-            "tf.print('lost', x)\nprint('mine')"
-        )
-        assert (reply.stream(), "b [" in reply.stream("stderr")) == ("mine\n", False)
-        assert kernel.value("[line[:6] for line in run.text.splitlines()]") == ["a [0 1", "b [0 1", "c 500"]
-        assert kernel.value("[(n.code, n.source.line) for n in run.notices]") == [("never-ran", 3)]
-        assert "c 1\n" in kernel.ok("session.run(last, {x: 1})").stream()
-        table = kernel.ok(
-            "import tfnb.testing\n"
-            "tfnb.testing.report_train_val_changes(lambda: tf.Variable(1.0).assign_add(1.0))"
-        )
-        assert "<table" in table.display["text/html"]

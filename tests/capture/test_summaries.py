@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow.summary import histogram as early_alias
 
 import tfnb
+from tests.capture.support import codes, notice
 from tests.cases import run_case
 
 IMAGES = np.linspace(-1, 300, 5 * 4 * 6 * 3, dtype="float32").reshape(5, 4, 6, 3)
@@ -188,7 +189,7 @@ def test_a_summary_that_an_earlier_trace_left_out_is_pointed_out():
     ]
 
 
-def test_a_summary_does_not_take_a_function_out_of_xla():
+def test_a_summary_under_xla_gets_a_notice_whose_advice_works():
     @tf.function(jit_compile=True)
     def compiled(x):
         tf.summary.scalar("x", x, 0)
@@ -196,7 +197,24 @@ def test_a_summary_does_not_take_a_function_out_of_xla():
 
     with tfnb.capture() as run:
         assert compiled(tf.constant(1.0)) == 2
-    assert "xla-uncompiled" not in [notice.code for notice in run.notices]
+    assert (codes(run), list(run)) == (["never-ran"], [])
+    assert notice(run, "never-ran").source.text == 'tf.summary.scalar("x", x, 0)'
+    with tfnb.capture(no_xla=True) as run:
+        compiled(tf.constant(1.0))
+    assert (codes(run), steps(run["x"])) == ([], [(0, 1)])
+
+
+@pytest.mark.parametrize(("has_writer", "code"), [(True, "text-only"), (False, "never-ran")])
+def test_a_new_summary_in_a_session_gets_a_notice(has_writer, code, tmp_path):
+    with tfnb.capture() as run, tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        writer = tf.summary.create_file_writer(str(tmp_path))
+        with writer.as_default() if has_writer else nullcontext():
+            summary = tf.summary.scalar("x", 1.0, 0)
+        session.run(writer.init())
+        session.run(summary)
+        session.run(writer.flush())
+    assert (codes(run), len(events(tmp_path))) == ([code], has_writer)
+    assert notice(run, code).source.text == 'summary = tf.summary.scalar("x", 1.0, 0)'
 
 
 @pytest.mark.skipif(np.__version__ < "2", reason="Keras cannot write its histograms with NumPy 1")

@@ -85,3 +85,31 @@ def test_source_text_is_read_from_an_earlier_cell(kernel):
     kernel.ok("%time pass\n@tf.function\ndef double(h):\n  if h > 0:\n    tf.print(h * 2)")
     kernel.ok("with tfnb.capture() as run:\n  double(tf.constant(2))")
     assert kernel.value("[(name, series.source.line) for name, series in run.items()]") == [("h * 2", 5)]
+
+
+@pytest.fixture
+def graph_mode(kernel):
+    kernel.ok("%load_ext tfnb\nv1 = tf.compat.v1\nv1.disable_eager_execution()")
+    yield
+    kernel.ok("v1.reset_default_graph()\nv1.enable_eager_execution()")
+
+
+@pytest.mark.usefixtures("graph_mode")
+def test_without_eager_execution_each_line_appears_once_and_in_order(kernel):
+    kernel.ok(
+        "x = v1.placeholder(tf.int32)\n"
+        "with tf.control_dependencies([tf.print('a', x, summarize=-1)]): y = v1.Print(x, [x], 'b ')\n"
+        "with tf.control_dependencies([y]): last = tf.print('c', tf.size(x))\n"
+        "session = v1.Session()"
+    )
+    reply = kernel.ok(
+        "%%tfprint -o run --static\nsession.run(last, {x: range(500)})\ntf.print('lost', x)\nprint('mine')"
+    )
+    assert (reply.stream(), "b [" in reply.stream("stderr")) == ("mine\n", False)
+    assert kernel.value("[line[:6] for line in run.text.splitlines()]") == ["a [0 1", "b [0 1", "c 500"]
+    assert kernel.value("[(n.code, n.source.line) for n in run.notices]") == [("never-ran", 3)]
+    assert "c 1\n" in kernel.ok("session.run(last, {x: 1})").stream()
+    table = kernel.ok(
+        "import tfnb.testing\ntfnb.testing.report_train_val_changes(lambda: v1.Variable(1.0).assign_add(1.0))"
+    )
+    assert "<table" in table.display["text/html"]

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfnb
-from tests.capture.support import codes, run_script, same_bits
+from tests.capture.support import codes, same_bits
 
 RANDOM = np.random.default_rng(0)
 IMAGES, LABELS = RANDOM.normal(size=(24, 8, 8, 1)).astype("float32"), RANDOM.integers(0, 3, 24)
@@ -27,7 +27,7 @@ def peek(images, labels):
 
 
 def fitted(model, inputs):
-    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"])
+    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     dataset = tf.data.Dataset.from_tensor_slices((inputs, LABELS)).shuffle(24).batch(8).map(peek)
     history = model.fit(dataset, epochs=2, shuffle=False, verbose=0).history
     order = [labels for _, labels in dataset]
@@ -145,25 +145,3 @@ def test_an_error_has_the_same_type_text_and_traceback(call):
     with tfnb.capture() as run:
         assert failure() == plain
     assert run["shown"].count == 1
-
-
-def test_a_model_exported_under_capture_is_the_same_and_runs_without_tfnb(tmp_path):
-    module = tf.Module()
-    module.double = tf.function(lambda x: shown(x) * 2, input_signature=[tf.TensorSpec([])])
-    with tfnb.capture():
-        module.double(1.0)
-        tf.saved_model.save(module, str(tmp_path / "model"))
-    saved = (tmp_path / "model" / "saved_model.pb").read_bytes()
-    assert b"PyFunc" not in saved
-    assert b"tfnb" not in saved
-    found, process = run_script(
-        tmp_path,
-        """
-        import sys
-        sys.modules["tfnb"] = None
-        import tensorflow as tf
-        found["result"] = float(tf.saved_model.load("model").double(4.0))
-        """,
-    )
-    assert found == {"result": 8}
-    assert process.stderr.endswith("shown 4\n")

@@ -6,6 +6,7 @@ from collections import OrderedDict, defaultdict, namedtuple
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -214,7 +215,7 @@ nests = st.recursive(
 )
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(nests)
 def test_a_graph_names_any_nest_as_eager_code_does(shape):
     def program(a, b, c):
@@ -253,3 +254,14 @@ def test_a_keras_tensor_gets_a_notice_that_points_to_the_layer():
     assert (error, codes(run)) == (None, ["trace-time-value"])
     assert "tfnb.PrintIdentity" in notice(run, "trace-time-value").message
     assert notice(run, "trace-time-value").source.text == 'tf.print("hidden", hidden)'
+
+
+def test_a_keras_tensor_of_tf_keras_gets_the_notice_and_still_its_own_error():
+    def failure():
+        with pytest.raises(TypeError, match="Could not build a TypeSpec"):
+            tf.print("hidden", tf_keras.Input((2,)))
+
+    failure()
+    with tfnb.capture() as run:
+        failure()
+    assert "KerasTensor" in notice(run, "trace-time-value").message

@@ -45,7 +45,7 @@ def _warned_already():
     tf.compat.v1.Print(0, [0], first_n=0)  # That it is deprecated.
 
 
-def test_the_log_is_what_tensorflow_would_have_written(mode, screen):
+def test_the_log_and_what_tee_writes_are_what_tensorflow_would_have_written(mode, screen):
     program, arguments = mode(many_prints), (tf.constant(MATRIX), tf.Variable([1, 2]))
     screen()
     program(*arguments)
@@ -53,13 +53,6 @@ def test_the_log_is_what_tensorflow_would_have_written(mode, screen):
     with tfnb.capture() as run:
         program(*arguments)
     assert (run.text, screen(), codes(run)) == (plain, "", [])
-
-
-def test_tee_also_writes_what_tensorflow_would_have(mode, screen):
-    program, arguments = mode(many_prints), (tf.constant(MATRIX), tf.Variable([1, 2]))
-    screen()
-    program(*arguments)
-    plain = screen()
     with tfnb.capture(tee=True) as run:
         program(*arguments)
     assert screen() == run.text == plain
@@ -83,6 +76,17 @@ def test_a_file_stream_still_gets_its_file(mode, tmp_path, screen):
         mode(lambda x: tf.print("x", x, output_stream=f"file://{tmp_path}/log") and None)(tf.constant([1, 2]))
     assert ((tmp_path / "log").read_text(), screen()) == ("x [1 2]\n", "")
     assert values(run["x"]) == [[1, 2]]
+
+
+def test_a_file_that_cannot_be_written_fails_as_it_does_without_tfnb(tmp_path):
+    def failure():
+        with pytest.raises(tf.errors.NotFoundError) as caught:
+            tf.print(tf.constant(1), output_stream=f"file://{tmp_path}/missing/log")
+        return str(caught.value)
+
+    plain = failure()
+    with tfnb.capture():
+        assert failure() == plain
 
 
 def test_every_stream_arrives_in_order_and_pythons_prints_stay_output(capfd):

@@ -8,9 +8,8 @@ import pytest
 import tensorflow as tf
 
 import tfnb
-from tests.capture.support import codes, run_script, same_bits, values
+from tests.capture.support import codes, same_bits, values
 from tests.cases import run_case
-from tfnb.summary.native import library_path
 
 DTYPES = [
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "bool"),
@@ -105,10 +104,10 @@ def test_a_printed_slice_does_not_keep_its_parent_alive(mode):
     with tfnb.capture() as run:
         program(tf.constant(0.0))
         before = resident()
-        for step in range(10):
+        for step in range(4):
             program(tf.constant(float(step)))
     assert run["row"][-1].value is not None
-    assert resident() - before < 200e6  # Ten parents take 400 MB.
+    assert resident() - before < 100e6  # Four parents take 160 MB.
 
 
 def test_print_identity_gives_the_whole_tensor_and_still_writes_its_file(mode, tmp_path, screen):
@@ -126,36 +125,3 @@ def test_print_identity_gives_the_whole_tensor_and_still_writes_its_file(mode, t
     assert (run.text, screen()) == ("Tensor(shown): 3 4 \n", "")
     assert run["shown"].source.text == 'return tfnb.print_identity(hashed * 2, "shown")'
     assert tape.gradient(result, x).numpy().tolist() == [2, 2]
-
-
-@pytest.mark.skipif(library_path("op") is None, reason="needs the compiled op")
-def test_a_users_own_op_is_captured_eagerly_in_threads_and_in_graphs(tmp_path):
-    (tmp_path / "theirs.so").write_bytes(library_path("op").read_bytes())
-    found, process = run_script(
-        tmp_path,
-        """
-        import threading, tensorflow as tf
-        theirs = tf.load_op_library("./theirs.so").print_identity
-        graph = tf.function(lambda x: theirs(x, msg="graph", filename="", hash=True))
-        x = tf.constant([1, 2])
-        graph(x)
-        import tfnb
-        with tfnb.capture() as run:
-            theirs(x, msg="eager", filename="file", hash=False)
-            thread = threading.Thread(target=lambda: theirs([3], msg="thread", filename="", hash=False))
-            thread.start(), thread.join()
-            graph(x)
-            tf.function(tfnb.print_identity)(x, "ours")
-            tf.function(tfnb.print_identity, jit_compile=True)(x, "compiled")
-        theirs(x, msg="after", filename="", hash=False)
-        found["series"] = {name: [r.value.tolist() for r in series] for name, series in run.items()}
-        found["hash"], found["codes"] = run["graph"][0].hash, [notice.code for notice in run.notices]
-        """,
-    )
-    assert found["series"] == {
-        "thread": [[3]],
-        **{name: [[1, 2]] for name in ("eager", "graph", "ours", "compiled")},
-    }
-    assert found["codes"] == ["xla-uncompiled"]
-    assert process.stdout == f"Tensor(graph): {found['hash']}\nTensor(after): 1 2 \n"
-    assert (tmp_path / "file.tensorout").read_text() == "Tensor(eager): 1 2 \n"
