@@ -85,8 +85,9 @@ def contents(folder, pattern="**/*"):
 
 
 def product(target):
-    """The installed files, but for pip's records of where they came from."""
-    return {name: data for name, data in contents(target).items() if ".dist-info/" not in name}
+    """The installed files, but for pip's records of where they came from, and bytecode."""
+    files = contents(target).items()
+    return {name: data for name, data in files if ".dist-info/" not in name and not name.endswith(".pyc")}
 
 
 def tag(target):

@@ -40,7 +40,9 @@ def test_run_all_gives_every_part_and_the_scrubber_moves_the_histogram(browser, 
         initial = panel.counts()
         for counts, position in [(initial, 0), (trained, -1)]:
             weights = json.loads(book.execute(f"print(training['weights'][{position}].value.tolist())"))
-            assert np.allclose(counts, np.histogram(weights, 30)[0], atol=2)
+            assert np.allclose(
+                counts, np.histogram(weights, 30)[0], rtol=0.01, atol=1
+            )  # Read off the screen.
         assert not np.allclose(initial, trained, atol=100)
 
         fingerprint = book.execute("print(tfnb.tensor_hash(probabilities))")

@@ -53,6 +53,8 @@ def test_each_worker_has_its_series_and_the_killed_one_s_nan_is_there(job):
         np.testing.assert_equal([record.value for record in run["loss@worker1"]], [1, 4, 7, np.nan])
         assert recording_of(run).first_nan.series.name == "loss@worker1"
         assert "[worker1] loss nan\n" in run.text
+        source = run["loss@worker1"].source
+        assert (os.path.basename(source.file), source.text.strip()) == ("worker.py", 'tf.print("loss", loss)')
 
 
 def test_a_killed_worker_is_reported_once_it_has_been_silent(job, monkeypatch):
