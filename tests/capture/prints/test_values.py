@@ -1,5 +1,6 @@
 """Whole tensors of every kind, eagerly and in graphs."""
 
+import dataclasses
 import gc
 
 import keras
@@ -125,3 +126,28 @@ def test_print_identity_gives_the_whole_tensor_and_still_writes_its_file(mode, t
     assert (run.text, screen()) == ("Tensor(shown): 3 4 \n", "")
     assert run["shown"].source.text == 'return tfnb.print_identity(hashed * 2, "shown")'
     assert tape.gradient(result, x).numpy().tolist() == [2, 2]
+
+
+@dataclasses.dataclass
+class State:
+    values: tf.Tensor
+    mask: tf.Tensor
+
+
+class Masked(tf.experimental.ExtensionType):
+    values: tf.Tensor
+    mask: tf.Tensor
+
+
+@pytest.mark.parametrize("record", [State, Masked])
+def test_the_fields_of_a_record_are_series_eagerly_and_a_notice_in_a_graph(record):
+    def show(values):
+        tf.print("state", record(values, values > 1))
+
+    with tfnb.capture() as run:
+        show(tf.constant([1.0, 2.0]))
+    values = {name: series[0].value.tolist() for name, series in run.items()}
+    assert values == {"state/values": [1, 2], "state/mask": [False, True]}
+    with tfnb.capture() as run:
+        tf.function(show)(tf.constant([1.0, 2.0]))
+    assert [notice.code for notice in run.notices] == ["trace-time-value"]

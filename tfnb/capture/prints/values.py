@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -45,20 +46,28 @@ def _read(tensor: Any) -> NDArray[Any]:
 
 
 def _flatten(given: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    if not tf.nest.is_nested(given) or _is_data(given):
+    if (children := _children(given)) is None:
         yield path, given
-        return
-    if isinstance(given, Mapping):
-        children = list(given.items())
-    elif hasattr(given, "_fields"):
-        children = list(zip(given._fields, given, strict=True))
-    elif hasattr(given, "__attrs_attrs__"):
-        children = [(field.name, getattr(given, field.name)) for field in given.__attrs_attrs__]
-    else:
-        items = given if isinstance(given, Sequence) else tf.nest.flatten(given)
-        children = [(Index(index), item) for index, item in enumerate(items)]
-    for step, child in children:
+    for step, child in children or ():
         yield from _flatten(child, (*path, step))
+
+
+def _children(given: Any) -> list[tuple[object, Any]] | None:
+    """The parts of a nest or a record, in the order written. None for anything else."""
+    if dataclasses.is_dataclass(given) and not isinstance(given, type):
+        return [(field.name, getattr(given, field.name)) for field in dataclasses.fields(given) if field.repr]
+    if isinstance(given, tf.experimental.ExtensionType):
+        return [(name, part) for name, part in vars(given).items() if not name.startswith("_")]
+    if not tf.nest.is_nested(given) or _is_data(given):
+        return None
+    if isinstance(given, Mapping):
+        return list(given.items())
+    if hasattr(given, "_fields"):
+        return list(zip(given._fields, given, strict=True))
+    if hasattr(given, "__attrs_attrs__"):
+        return [(field.name, getattr(given, field.name)) for field in given.__attrs_attrs__]
+    items = given if isinstance(given, Sequence) else tf.nest.flatten(given)
+    return [(Index(index), item) for index, item in enumerate(items)]
 
 
 def _is_data(nest: Any) -> bool:
