@@ -45,10 +45,10 @@ RETAINED = """
 import resource, sys, tensorflow as tf, tfnb
 count, size = map(int, sys.argv[1:])
 x = tf.random.normal([size])
-@tf.function
-def prints(n):
-    for i in tf.range(n):
-        tf.print("x", x)
+def step(i):
+    tf.print("x", x + tf.cast(i, x.dtype))
+    return [i + 1]
+prints = tf.function(lambda n: tf.while_loop(lambda i: i < n, step, [0], parallel_iterations=1))
 with tfnb.capture():
     prints(tf.constant(1))
 with tfnb.capture() as run:

@@ -38,6 +38,11 @@ def twins():
     return {name for name in context.context().list_function_names() if "tfnb" in name}
 
 
+def traced_bytes():
+    gc.collect()
+    return tracemalloc.get_traced_memory()[0]
+
+
 def make_program():
     function = tf.function(lambda x: tf.print("graph", x) and None)
     dataset = tf.data.Dataset.range(1).map(lambda i: tf.print("data", i) and 0)
@@ -82,9 +87,12 @@ def test_a_thousand_captures_leak_nothing():
     tracemalloc.start()
     try:
         held_after(20)
-        memory = tracemalloc.get_traced_memory()[0]
+        start = traced_bytes()
         assert held_after(180) == before
-        assert tracemalloc.get_traced_memory()[0] - memory < 180 * 500
+        middle = traced_bytes()
+        for left in range(180):  # TensorFlow 2.16 itself loses a few bytes for each tensor that it makes.
+            program(with_data=left % 50 == 0)
+        assert middle - start < traced_bytes() - middle + 180 * 300
     finally:
         tracemalloc.stop()
 
