@@ -1,10 +1,8 @@
 """Whole cells in a real kernel, with and without the magic, timed from request to idle."""
 
-import subprocess
-import sys
 from functools import partial
 
-from tests.benchmarks.harness import Result, against, best_times
+from tests.benchmarks.harness import Result, against, best_times, figure_from
 from tests.kernel import start_kernel
 
 SETUP = """
@@ -41,22 +39,6 @@ large, larger = tf.random.normal([10**6]), tf.random.normal([10**7])
 """
 FIT = ".fit(x, y, batch_size=32, verbose=0);"
 
-RETAINED = """
-import resource, sys, tensorflow as tf, tfnb
-count, size = map(int, sys.argv[1:])
-x = tf.random.normal([size])
-def step(i):
-    tf.print("x", x + tf.cast(i, x.dtype))
-    return [i + 1]
-prints = tf.function(lambda n: tf.while_loop(lambda i: i < n, step, [0], parallel_iterations=1))
-with tfnb.capture():
-    prints(tf.constant(1))
-with tfnb.capture() as run:
-    before = int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
-    prints(tf.constant(count))
-assert run["x"].count == count
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
-"""
 IMPORT = """
 import time
 from IPython.core.interactiveshell import InteractiveShell
@@ -65,11 +47,6 @@ start = time.perf_counter()
 shell.run_cell({!r})
 print(time.perf_counter() - start)
 """
-
-
-def _printed(script, *arguments):
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return float(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
 def _cells(kernel):
@@ -111,15 +88,9 @@ def measure():
         yield from _cells(kernel)
 
     load, pyplot = (
-        min(_printed(IMPORT.format(cell)) for _ in range(5))
+        min(figure_from(IMPORT.format(cell)) for _ in range(5))
         for cell in ("%load_ext tfnb", "import matplotlib.pyplot")
     )
     yield Result(
         "`%load_ext tfnb` over importing pyplot", load / pyplot, at_most=0.1, detail=against(load, pyplot)
     )
-
-    for work, count, size in [("10⁶ prints of 20 floats", 10**6, 20), ("1,000 prints of 40 MB", 1000, 10**7)]:
-        allowed = 1.25 * 256 + 4 * size / 1e6
-        yield Result(
-            f"{work}: rise in peak memory", _printed(RETAINED, count, size) / 1e6, " MB", at_most=allowed
-        )

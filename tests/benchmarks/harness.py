@@ -1,5 +1,7 @@
 """Measures tfnb beside a peer in one run. Each `bench_*.py` has a `measure()` that yields `Result`s."""
 
+import subprocess
+import sys
 import time
 from dataclasses import dataclass
 
@@ -40,3 +42,9 @@ def best_times(*works, rounds=7):
 
 def against(ours, theirs):
     return f"{ours * 1e3:,.2f} ms against {theirs * 1e3:,.2f} ms"
+
+
+def figure_from(script, *arguments):
+    """The number that a script prints, run in a process of its own."""
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return float(subprocess.run(command, capture_output=True, check=True).stdout)
