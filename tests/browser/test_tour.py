@@ -40,9 +40,9 @@ def test_run_all_gives_every_part_and_the_scrubber_moves_the_histogram(browser, 
         initial = panel.counts()
         for counts, position in [(initial, 0), (trained, -1)]:
             weights = json.loads(book.execute(f"print(training['weights'][{position}].value.tolist())"))
-            assert np.allclose(
-                counts, np.histogram(weights, 30)[0], rtol=0.01, atol=1
-            )  # Read off the screen.
+            expected = np.histogram(weights, 30)[0]
+            tall = expected > 10  # A very short bar is drawn longer, so that it shows.
+            assert np.allclose(counts[tall], expected[tall], rtol=0.01, atol=1)
         assert not np.allclose(initial, trained, atol=100)
 
         fingerprint = book.execute("print(tfnb.tensor_hash(probabilities))")
