@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: lab test test-oldest lint bench bundles lock native
 
 lab: native
-	$(BIN)/jupyter lab notebooks/tour.ipynb
+	$(BIN)/jupyter lab notebooks/tour.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(ARGS)
 
 test: native
 	$(BIN)/python $(PYTEST) $(ARGS)
