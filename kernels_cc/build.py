@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent
-PACKAGE_FOLDER = "tfnb/summary/lib"
+PACKAGE_FOLDER = "tfnb/stats/lib"
 IN_TREE = SOURCES.parent / PACKAGE_FOLDER
 
 # The folders that each library is compiled from. The op formats and hashes with the same code as `text`.

@@ -15,9 +15,9 @@ from PIL import Image
 
 import tfnb
 from tests.files.making import made, making
-from tfnb import summary
 from tfnb.diagnose.divergence import elements
-from tfnb.summary.text import format_values, hash_values
+from tfnb.stats import sketch_of
+from tfnb.stats.text import format_values, hash_values
 from tfnb.view import overlay
 
 X = np.random.default_rng(0).normal(size=(40, 50)).astype(np.float32)
@@ -36,7 +36,7 @@ def places(comparison):
 def without_values(run):
     for series in run.values():
         for record in series:
-            record.sketch, record.value = summary.sketch(record.value, record.stats), None
+            record.sketch, record.value = sketch_of(record.value, record.stats), None
     return run
 
 

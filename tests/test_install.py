@@ -20,7 +20,7 @@ from tests.forked import output_of
 from tests.ops.golden import GOLDEN
 
 ROOT = Path(__file__).parents[1]
-LIBRARIES = {f"tfnb/summary/lib/libtfnb_{name}.so" for name in ("summary", "text", "op")}
+LIBRARIES = {f"tfnb/stats/lib/libtfnb_{name}.so" for name in ("summary", "text", "op")}
 
 CACHING_COMPILER = """
 import hashlib, pathlib, shutil, subprocess, sys
@@ -142,8 +142,8 @@ def clone(tmp_path_factory):
     run(*git, "--work-tree=.", "add", "--all", cwd=ROOT)
     run(*git, "commit", "--no-gpg-sign", "--no-verify", "--message=All", cwd=clone)
     run(*git, "reset", "--hard", cwd=clone)
-    (clone / "tfnb/summary/lib").mkdir(exist_ok=True)
-    (clone / "tfnb/summary/lib/libtfnb_op.so").write_text("left over")
+    (clone / "tfnb/stats/lib").mkdir(exist_ok=True)
+    (clone / "tfnb/stats/lib/libtfnb_op.so").write_text("left over")
     return clone
 
 

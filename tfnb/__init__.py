@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from tfnb.capturing import capture, last_run, show
     from tfnb.comparison import compare
     from tfnb.ops.crops import five_crops
     from tfnb.ops.identity import print_identity, tensor_hash, tfprint
     from tfnb.ops.images import image_summary
     from tfnb.ops.layer import PrintIdentity
     from tfnb.run import Run, load
-    from tfnb.session import capture, last_run, show
-    from tfnb.summary import histogram
+    from tfnb.stats import histogram
 
 __all__ = [
     "PrintIdentity",
@@ -40,15 +40,15 @@ __all__ = [
 _HOMES = {
     "PrintIdentity": "ops.layer",
     "Run": "run",
-    "capture": "session",
+    "capture": "capturing",
     "compare": "comparison",
     "five_crops": "ops.crops",
-    "histogram": "summary",
+    "histogram": "stats",
     "image_summary": "ops.images",
-    "last_run": "session",
+    "last_run": "capturing",
     "load": "run",
     "print_identity": "ops.identity",
-    "show": "session",
+    "show": "capturing",
     "tensor_hash": "ops.identity",
     "tfprint": "ops.identity",
 }
@@ -78,13 +78,13 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
     """Add `%%tfprint` to the shell; IPython calls this for `%load_ext tfnb`."""
-    from tfnb.magic import load_into
+    from tfnb.ipython import load_into
 
     load_into(shell)
 
 
 def unload_ipython_extension(shell: InteractiveShell) -> None:
     """Undo `load_ipython_extension`."""
-    from tfnb.magic import unload_from
+    from tfnb.ipython import unload_from
 
     unload_from(shell)

@@ -1,4 +1,4 @@
-// The rules that give a value its bin, as tfnb/summary/grids.py explains them, and a fast guess at the first.
+// The rules that give a value its bin, as tfnb/stats/grids.py explains them, and a fast guess at the first.
 #pragma once
 
 #include <algorithm>

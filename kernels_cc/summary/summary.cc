@@ -1,4 +1,4 @@
-// The C interface, which tfnb/summary/compiled.py calls through ctypes.
+// The C interface, which tfnb/stats/compiled.py calls through ctypes.
 //
 // A function takes a tensor and the instruction set to read it with, and adds to or fills the caller's
 // output. It returns false if it has no answer, and then NumPy is asked. The library keeps no state.
@@ -14,7 +14,7 @@
 namespace tfnb::summary {
 namespace {
 
-// In the order of `PATHS` in tfnb/summary/compiled.py.
+// In the order of `PATHS` in tfnb/stats/compiled.py.
 enum Path : int { kBestPath = -1, kPortablePath, kAvx2Path, kAvx512Path };
 
 Path WidestPath() {

@@ -6,7 +6,7 @@
 
 namespace tfnb::summary {
 
-// In the order of `_TYPES` in tfnb/summary/compiled.py. A float holds every value of the types up to
+// In the order of `_TYPES` in tfnb/stats/compiled.py. A float holds every value of the types up to
 // kFloat32; the others are read as double.
 enum Type : int64_t {
   kBool,

@@ -13,7 +13,7 @@ import tfnb
 from tests.benchmarks.harness import Result, against, best_times
 from tests.files.making import making
 from tfnb.record.options import DEFAULT_MEMORY
-from tfnb.summary.text import format_values
+from tfnb.stats.text import format_values
 
 FILE_BYTES = 10**9
 

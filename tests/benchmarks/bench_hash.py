@@ -9,7 +9,7 @@ import numpy as np
 
 from kernels_cc import build
 from tests.benchmarks.harness import Result, against, best_times
-from tfnb.summary.text import format_values, hash_values
+from tfnb.stats.text import format_values, hash_values
 
 
 def compile_peer(folder):

@@ -9,14 +9,14 @@ from fast_histogram import histogram1d
 from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 
 from tests.benchmarks.harness import Result, against, best_times
-from tfnb.summary import histogram, sketch, stats
+from tfnb.stats import histogram, sketch_of, stats_of
 
 SIZES = {"10⁶": 10**6, "10⁷": 10**7}
 
 # Peak resident memory, in a process of its own: tracemalloc does not see what C++ allocates.
 PEAK_GROWTH = """
 import re, numpy as np
-from tfnb.summary import histogram
+from tfnb.stats import histogram
 
 def kilobytes(name):
     return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
@@ -93,10 +93,10 @@ def growth(small, large):
 
 def each_print(data):
     few = data[:20]
-    (thousand,) = best_times(lambda: [stats(few) for _ in range(1000)], rounds=30)
+    (thousand,) = best_times(lambda: [stats_of(few) for _ in range(1000)], rounds=30)
     yield Result("statistics of 20 float32", thousand * 1e3, unit=" µs")
     alone, both, read = warm_times(
-        partial(stats, data), lambda: sketch(data, stats(data)), data.max, rounds=60
+        partial(stats_of, data), lambda: sketch_of(data, stats_of(data)), data.max, rounds=60
     )
     yield Result("statistics of 10⁶ float32, time over one read", alone / read, detail=against(alone, read))
     yield Result(

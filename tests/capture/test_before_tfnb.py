@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import tfnb
 from tests.capture.support import run_script
-from tfnb.summary.native import library_path
+from tfnb.stats.native import library_path
 
 SCRIPT = """
 import os, sys, threading

@@ -10,11 +10,11 @@ import ml_dtypes
 import numpy as np
 
 from tests.files.making import Maker
-from tfnb import summary
 from tfnb.record.failure import Explanation, Failure, Spread
 from tfnb.record.findings import BadGradient, Finding, Findings
 from tfnb.record.leaf import Leaf
 from tfnb.record.source import Source
+from tfnb.stats import sketch_of
 
 LINE = Source("train.py", 12, 'tf.print("loss", loss)', "cell-1")
 WEIGHTS = np.arange(-600, 600, dtype=np.float32).reshape(30, 40) ** 3 / 1024
@@ -34,7 +34,7 @@ def sample():
     recorder.print("", [Leaf("ids", np.uint64([2**64 - 1]), hash=2**64 - 2, shape=(2, None))])
     recorder.print("", [Leaf("photo", PHOTO, kind="image", step=100)])
     dropped = maker.run["dropped"][0]
-    dropped.sketch, dropped.value = summary.sketch(WEIGHTS, dropped.stats), None
+    dropped.sketch, dropped.value = sketch_of(WEIGHTS, dropped.stats), None
     spread = Spread((-7.0, 0.0, 7.0), (1, 499), (1, 0), (0.0, np.inf))
     explanation = Explanation("x[321] = -7", "x >= 0", "[2]", "[3]", spread, (LINE,))
     values = [-7, np.nan, 1j, True, "nan"]

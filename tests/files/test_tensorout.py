@@ -17,7 +17,7 @@ import tfnb
 from tfnb.files import progress
 from tfnb.files.tensorout import lines, reader
 from tfnb.run import Run
-from tfnb.summary.text import format_values
+from tfnb.stats.text import format_values
 
 GOLDEN = json.loads(next(Path(__file__).parents[1].rglob("print_identity.json")).read_text())
 SAMPLE = (

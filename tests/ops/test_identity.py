@@ -13,7 +13,7 @@ from tests.ops.golden import GOLDEN
 from tfnb import print_identity, tensor_hash
 from tfnb.ops import identity, library
 from tfnb.ops.printing import is_python_print, listening
-from tfnb.summary.text import DTYPES, PythonText
+from tfnb.stats.text import DTYPES, PythonText
 
 
 def address(tensor):

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from tests.view.plotting import Browser, detail_of, normals, recorder_of, recording_of
-from tfnb import summary
 from tfnb.record.leaf import Leaf
 from tfnb.record.series import Record
-from tfnb.view.charts import histogram
+from tfnb.stats import sketch_of, stats_of
+from tfnb.view.charts import counting, histogram
 from tfnb.view.panel import Panel, parts, widget
 from tfnb.view.static import static_report
 
@@ -69,7 +69,7 @@ def test_a_lone_number_is_given_in_full_with_no_chart():
 
 def test_empty_tensors_and_hashes_are_described_without_a_chart():
     recorder = recorder_of({"empty": [np.zeros((0, 3))] * 2})
-    nothing = summary.stats(np.empty(0))
+    nothing = stats_of(np.empty(0))
     for index in range(2):
         recorder.keep(
             recorder.series("hashed"), Record(index, index, (), "hash", nothing, None, 77 + index, index)
@@ -307,8 +307,8 @@ def test_a_run_that_ends_in_nan_opens_where_there_is_still_a_histogram(first, al
 
 
 def test_a_large_value_is_read_once_for_the_percentiles_of_all_its_charts(monkeypatch):
-    recording, read, sketch = recording_of({"w": normals(3, 70_000)}), [], summary.sketch
-    monkeypatch.setattr(summary, "sketch", lambda value, stats: read.append(1) or sketch(value, stats))
+    recording, read, sketch = recording_of({"w": normals(3, 70_000)}), [], sketch_of
+    monkeypatch.setattr(counting, "sketch_of", lambda value, stats: read.append(1) or sketch(value, stats))
     with Browser(recording) as browser:
         browser.ask()
     assert "Chart of w" in static_report(recording)

@@ -17,8 +17,8 @@ from types import FrameType
 import tensorflow as tf
 
 from tfnb.capture.private.stacks import Position, before_conversion
-from tfnb.record.cells import locate
 from tfnb.record.source import Source
+from tfnb.source.cells import locate
 
 _TFNB = os.path.join(PurePath(__file__).parents[1], "")
 _TENSORFLOW = os.path.join(PurePath(tf.__file__).parent, "")

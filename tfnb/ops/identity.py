@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from tfnb.ops import library
 from tfnb.ops.printing import NODE_NAME, Frame, Printed, emit, listened_to
 from tfnb.ops.tracing import unconverted
-from tfnb.summary.text import DTYPES, hash_values
+from tfnb.stats.text import DTYPES, hash_values
 
 _NATIVE_OP = library.load_op()
 

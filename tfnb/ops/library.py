@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.summary.native import library_path
+from tfnb.stats.native import library_path
 
 OP_NAME = "PrintIdentity"
 

@@ -18,7 +18,7 @@ from typing import IO, Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from tfnb.summary.text import format_values, hash_values
+from tfnb.stats.text import format_values, hash_values
 
 if sys.platform != "win32":
     import fcntl

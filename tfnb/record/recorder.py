@@ -12,7 +12,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tfnb import summary
 from tfnb.record.failure import Failure
 from tfnb.record.leaf import Leaf
 from tfnb.record.naming import clean_label, free_name, line_name
@@ -21,6 +20,7 @@ from tfnb.record.recording import FirstNaN, Outcome, Print, Recording, log_budge
 from tfnb.record.retention import Retention
 from tfnb.record.series import Kind, Record, Series
 from tfnb.record.source import Source
+from tfnb.stats import stats_of
 
 MAX_LABELS = 256  # From one line.
 MAX_TAGS = 4096  # One line that summarises every weight of a large model is no mistake.
@@ -227,9 +227,7 @@ def _summarise(leaf: Leaf, index: int, tick: int, now: float) -> Record:
     value = np.asarray(leaf.value() if callable(leaf.value) else leaf.value)
     step = index if leaf.step is None else leaf.step
     shape = value.shape if leaf.shape is None else leaf.shape
-    return Record(
-        index, step, shape, dtype_name(value.dtype), summary.stats(value), value, leaf.hash, tick, now
-    )
+    return Record(index, step, shape, dtype_name(value.dtype), stats_of(value), value, leaf.hash, tick, now)
 
 
 @cache  # NumPy works `dtype.name` out in Python each time.

@@ -13,9 +13,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tfnb import summary
 from tfnb.record.series import Record, Series
 from tfnb.record.thinning import landmarks, thin
+from tfnb.stats import sketch_of
 
 RECORD_BYTES = 720  # A Record, its Stats, their numbers and an array's header.
 SMALL_BYTES = 4096  # A sketch of a value up to this size would save nothing.
@@ -70,7 +70,7 @@ class Shelf:
 
     def drop_value(self, record: Record) -> None:
         if record.sketch is None and record.value is not None:
-            record.sketch = summary.sketch(record.value, record.stats)
+            record.sketch = sketch_of(record.value, record.stats)
             self.bytes += record.sketch.nbytes
         record.value = None
         self.bytes -= self.large.pop(record)

@@ -9,9 +9,8 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from tfnb import summary
 from tfnb.record.source import Source
-from tfnb.summary import Sketch, Stats
+from tfnb.stats import Sketch, Stats, histogram
 
 Kind = Literal["print", "scalar", "histogram", "image", "watch", "tensorout"]
 Shape = tuple[int | None, ...]
@@ -42,7 +41,7 @@ class Record:
     ) -> NDArray[np.float64]:
         """Rows of left edge, right edge and count: exact while the value is kept, then from its sketch."""
         if (value := self.value) is not None:
-            return summary.histogram(value, buckets, range)
+            return histogram(value, buckets, range)
         if self.sketch is None:
             raise ValueError(f"Print {self.index} has no histogram: its values were not recorded.")
         return self.sketch.histogram(buckets, range)

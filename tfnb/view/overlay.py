@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tfnb import summary
 from tfnb.record.difference import Difference
 from tfnb.record.series import Record
+from tfnb.stats import count_between
 from tfnb.view.charts import canvas, theme
 from tfnb.view.charts.area import BOTTOM, RIGHT, TOP, Area, label_room
 from tfnb.view.charts.counting import finite_count, has_distribution
@@ -54,7 +54,7 @@ def _histograms(a: Record, b: Record) -> Area | None:
 
 def _counts(record: Record, edges: Floats) -> Floats:
     if (value := record.value) is not None:
-        return summary.count_between(value, edges)
+        return count_between(value, edges)
     return np.zeros(_BINS) if record.sketch is None else record.sketch.count_between(edges)
 
 

@@ -10,9 +10,9 @@ from itertools import pairwise
 from tfnb.capture import sources
 from tfnb.capture.checks.calls import Call, encloses
 from tfnb.capture.private.stacks import Position
-from tfnb.record.cells import locate
 from tfnb.record.failure import Failure
 from tfnb.record.source import Source
+from tfnb.source.cells import locate
 
 _MAX_CALLERS = 8
 _MAGIC = ("%%", "get_ipython().run_cell_magic(")

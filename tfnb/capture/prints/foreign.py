@@ -19,7 +19,7 @@ from tfnb.capture.prints.values import reader
 from tfnb.capture.private.prints import op_libraries
 from tfnb.ops.library import OP_NAME
 from tfnb.ops.printing import Listener, Printed
-from tfnb.summary.text import DTYPES
+from tfnb.stats.text import DTYPES
 
 
 @contextmanager

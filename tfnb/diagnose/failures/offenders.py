@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfnb import summary
 from tfnb.diagnose.failures.operand import Index, Operand, element
 from tfnb.record.failure import Explanation, Failure, Spread
+from tfnb.stats import count_between, stats_of
 
 LISTED = 10
 _BUCKETS = 30
@@ -71,13 +71,13 @@ class Offenders:
         value = self.subject.value
         if self.failed.size == 1 or not is_real(value):
             return None
-        stats = summary.stats(value)
+        stats = stats_of(value)
         if np.isnan(stats.min):
             return None
         drawn = tuple(float(bound) for bound in bounds if np.isfinite(bound))
         edges = _edges(min((stats.min, *drawn)), max((stats.max, *drawn)))
-        counts = summary.count_between(value, edges) * (self.failed.size // value.size)
-        failing = summary.count_between(self.values(), edges)
+        counts = count_between(value, edges) * (self.failed.size // value.size)
+        failing = count_between(self.values(), edges)
         return Spread(tuple(edges.tolist()), tuple(map(int, counts)), tuple(map(int, failing)), drawn)
 
 

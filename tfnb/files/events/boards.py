@@ -18,7 +18,7 @@ from tfnb.files.events.container import TAG, Event, Outlet, set_strings
 from tfnb.files.events.schema import Array
 from tfnb.record.log import Log
 from tfnb.record.series import Record, Series
-from tfnb.summary import Stats
+from tfnb.stats import Stats
 
 LOG_TAG = "tfnb/log"
 _LOG_BYTES = 1 << 19  # TensorBoard renders text as Markdown at each request.

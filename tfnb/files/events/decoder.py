@@ -12,7 +12,7 @@ from tfnb.files.events.feed import Feed, Step
 from tfnb.files.events.schema import Array, Header, Json
 from tfnb.record.recorder import Recorder
 from tfnb.record.series import Record, Series
-from tfnb.summary import Sketch
+from tfnb.stats import Sketch
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 

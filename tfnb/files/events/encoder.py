@@ -9,7 +9,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfnb import summary
 from tfnb.files.events import schema
 from tfnb.files.events.boards import Boards
 from tfnb.files.events.container import Outlet
@@ -20,6 +19,7 @@ from tfnb.record.findings import Findings
 from tfnb.record.notice import Notice
 from tfnb.record.recording import Recording
 from tfnb.record.series import Record, Series
+from tfnb.stats import sketch_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +139,7 @@ class Encoder:
             fields["value"] = stored
             return fields
         if record.sketch is None and item.value is not None:
-            record = replace(record, sketch=summary.sketch(item.value, record.stats))
+            record = replace(record, sketch=sketch_of(item.value, record.stats))
         if record.sketch is not None:
             fields["sketch"] = self.outlet.attach(record.sketch.to_bytes())
         return fields

@@ -12,13 +12,12 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from tfnb import summary
 from tfnb.files.events.container import Inlet
 from tfnb.files.events.feed import Feed, Step
 from tfnb.files.events.schema import Array
 from tfnb.record.recorder import Recorder, dtype_name
 from tfnb.record.series import Kind, Record
-from tfnb.summary import Stats
+from tfnb.stats import Stats, sketch_of_buckets, stats_of
 
 _UNMISSED = ("graph", "hparams", "custom_scalars")  # Plugins whose data is no series.
 
@@ -64,7 +63,7 @@ class Foreign(Feed):
             self._keep_values(event, tag, "scalar" if plugin else "print", tensor)
 
     def _keep_values(self, event: Any, tag: str, kind: Kind, values: Array) -> None:
-        record = Record(0, 0, values.shape, dtype_name(values.dtype), summary.stats(values), values)
+        record = Record(0, 0, values.shape, dtype_name(values.dtype), stats_of(values), values)
         self._keep(event, tag, kind, record)
 
     def _keep_buckets(self, event: Any, tag: str, rows: Array, old: Any = None) -> None:
@@ -78,7 +77,7 @@ class Foreign(Feed):
         edges = np.append(rows[:, 0], rows[-1, 1]) if len(rows) else np.zeros(2)
         counts = rows[:, 2].round().astype(np.int64) if len(rows) else np.zeros(1, np.int64)
         stats = _estimate(edges, counts, old)
-        sketch = summary.sketch_of_buckets(edges, counts)
+        sketch = sketch_of_buckets(edges, counts)
         self._keep(
             event, tag, "histogram", Record(0, 0, (stats.size,), "unknown", stats, None, sketch=sketch)
         )

@@ -20,7 +20,7 @@ from tfnb.record.notice import Notice
 from tfnb.record.options import DEFAULT_MEMORY, Options
 from tfnb.record.recorder import dtype_name
 from tfnb.record.source import Source
-from tfnb.summary import Stats
+from tfnb.stats import Stats
 
 VERSION = 1  # Rises only with a change that an older reader would misread.
 

@@ -15,9 +15,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfnb import summary
-from tfnb.summary import Sketch, Stats
-from tfnb.summary.text import format_values
+from tfnb.stats import Sketch, Stats, summarise_pieces
+from tfnb.stats.text import format_values
 
 Array = NDArray[Any]
 Type = np.dtype[Any]
@@ -139,7 +138,7 @@ class Spool:
 
     def summarise(self) -> tuple[Stats, Sketch]:
         """What a record keeps of values that it can't hold."""
-        return summary.summarise_pieces(self._read)
+        return summarise_pieces(self._read)
 
     def _add(self, piece: Array) -> None:
         if piece.size:

@@ -10,7 +10,6 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 
-from tfnb import summary
 from tfnb.files import storage
 from tfnb.files.progress import progress
 from tfnb.files.tensorout.lines import (
@@ -39,7 +38,7 @@ from tfnb.record.recorder import Recorder, dtype_name
 from tfnb.record.recording import Recording
 from tfnb.record.series import Record
 from tfnb.record.source import Source
-from tfnb.summary import Stats
+from tfnb.stats import Stats, stats_of
 
 SUFFIX = ".tensorout"
 MAX_NAMES = 10_000
@@ -187,7 +186,7 @@ class _Reader:
         track.history.add(values.size)
         track.dtype = values.dtype
         self._keep(
-            line, track, Record(0, 0, values.shape, dtype_name(values.dtype), summary.stats(values), values)
+            line, track, Record(0, 0, values.shape, dtype_name(values.dtype), stats_of(values), values)
         )
 
     def _keep(self, line: Line, track: _Track, record: Record) -> None:

@@ -11,9 +11,9 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tfnb import summary
 from tfnb.record.series import Record
-from tfnb.summary.percentiles import SORTED_UP_TO
+from tfnb.stats import Stats, count_between, most_common, quantiles, sketch_of
+from tfnb.stats.percentiles import SORTED_UP_TO
 from tfnb.view.charts.scale import Floats, Scale
 from tfnb.view.charts.timeline import Timeline
 from tfnb.view.charts.wording import shorten
@@ -87,12 +87,12 @@ def percentiles(record: Record) -> Floats:
     return found
 
 
-def _inner_percentiles(value: NDArray[Any], stats: summary.Stats) -> Floats:
+def _inner_percentiles(value: NDArray[Any], stats: Stats) -> Floats:
     """A large value is read once, however many charts of it are drawn."""
     if value.size <= SORTED_UP_TO:
-        return summary.quantiles(value, _SHARES)
+        return quantiles(value, _SHARES)
     if (key := id(value)) not in _sketched:
-        _sketched[key] = summary.sketch(value, stats).quantiles(_SHARES)
+        _sketched[key] = sketch_of(value, stats).quantiles(_SHARES)
         weakref.finalize(value, _sketched.pop, key, None)
     return _sketched[key]
 
@@ -121,7 +121,7 @@ class Binning:
             return Bars(float(rows[0, 0]), float(rows[-1, 1]), _integers(rows[:, 2]), exact)
         edges = np.arange(self.bins + 1) + scale.low if self.rule == "whole" else scale.edges(self.bins)
         if value is not None:
-            return Bars(scale.low, scale.high, _integers(summary.count_between(value, edges)))
+            return Bars(scale.low, scale.high, _integers(count_between(value, edges)))
         assert sketch is not None
         exact = scale.kind == "linear" and sketch.is_exact(self.bins, (scale.low, scale.high))
         return Bars(scale.low, scale.high, _integers(sketch.count_between(edges)), exact)
@@ -155,7 +155,7 @@ def _most_common(record: Record) -> Bars:
         common = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
         found = [(str(numbers[n]).encode(), int(counts[n])) for n in common]
     elif value is not None:
-        found = summary.most_common(value, MOST_CATEGORIES)
+        found = most_common(value, MOST_CATEGORIES)
     elif record.dtype == "string" and sketch is not None:
         found = sketch.most_common(MOST_CATEGORIES)
     labels = [shorten(text, 28) or "(empty)" for text, _ in found]

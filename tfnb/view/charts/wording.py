@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfnb.summary import Stats
+from tfnb.stats import Stats
 
 
 def number(value: float, digits: int = 4) -> str:

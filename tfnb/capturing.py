@@ -1,0 +1,142 @@
+"""A capture from start to end: its options, its routes, its files and its outcome."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import reduce
+
+from tfnb.record.options import parse_options
+from tfnb.record.recorder import Recorder
+from tfnb.record.recording import Recording
+from tfnb.run import Run
+from tfnb.stats import native
+
+_last_run: Run | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Watched:
+    """A model to watch. `find` gives `None` for as long as it does not exist."""
+
+    name: str
+    find: Callable[[], object]
+
+
+def capture(
+    *,
+    every: int = 1,
+    first: int | None = None,
+    match: str | re.Pattern[str] | None = None,
+    bins: int = 30,
+    crop: int | str | tuple[int, int] | None = None,
+    keep_going: bool = False,
+    no_xla: bool = False,
+    watch: object = None,
+    memory: int | str = "256MB",
+    logdir: str | os.PathLike[str] | None = None,
+    tee: bool = False,
+    static: bool = False,
+) -> AbstractContextManager[Run]:
+    """Capture what TensorFlow prints, summarises and checks within a `with` block.
+
+    The keywords are the flags of `%%tfprint`. `watch` is a model, a list of variables, or the name of a
+    variable that holds one by the time it trains.
+
+        with tfnb.capture(every=10) as run:
+            model.fit(x, y)
+        run["loss"][-1].value
+    """
+    options = parse_options(
+        every=every,
+        first=first,
+        match=match,
+        bins=bins,
+        crop=crop,
+        memory=memory,
+        keep_going=keep_going,
+        no_xla=no_xla,
+        tee=tee,
+        static=static,
+    )
+    watched = None
+    if isinstance(watch, str):
+        caller = sys._getframe(1)
+        watched = watch_name(watch, lambda: ChainMap(caller.f_locals, caller.f_globals))
+    elif watch is not None:
+        watched = Watched(getattr(watch, "name", None) or "model", lambda: watch)
+    return record(Recording(options), watched, logdir)
+
+
+def watch_name(name: str, namespace: Callable[[], Mapping[str, object]]) -> Watched:
+    """Watch whatever `model` or `gan.generator` stands for at each moment."""
+    variable, *attributes = name.split(".")
+
+    def find() -> object:
+        return reduce(lambda owner, part: getattr(owner, part, None), attributes, namespace().get(variable))
+
+    return Watched(name, find)
+
+
+@contextmanager
+def record(
+    recording: Recording, watched: Watched | None, logdir: str | os.PathLike[str] | None
+) -> Iterator[Run]:
+    """Fill `recording` with what happens inside the block."""
+    from tfnb.capture.routes import tap_tensorflow
+
+    recorder = _start(recording)
+    with ExitStack() as stack:
+        if logdir is not None:
+            from tfnb.files.writing import stream
+
+            stack.enter_context(stream(recorder, logdir))
+        stack.push(lambda kind, error, traceback: recorder.finish(error))
+        stack.enter_context(tap_tensorflow(recorder))
+        if watched is not None:
+            from tfnb.capture.watch import watch
+
+            stack.enter_context(watch(recorder, watched.name, watched.find))
+        run = Run(recording)
+        _remember(run)
+        stack.callback(_remember, run)  # Again, in case another capture is nested in this one.
+        yield run
+
+
+def show(tensor_or_nest: object) -> Run:
+    """The panel for values at hand: a tensor, variable or array, or a list or dict of them."""
+    from tfnb.capture.showing import record_values
+
+    recorder = _start(Recording())
+    record_values(recorder, tensor_or_nest, sys._getframe(1))
+    recorder.finish()
+    _remember(run := Run(recorder.recording))
+    return run
+
+
+def last_run() -> Run:
+    """The run of the latest `%%tfprint` cell, `capture` or `show`."""
+    if _last_run is None:
+        raise LookupError("Nothing has been captured yet. Run a %%tfprint cell or use tfnb.capture() first.")
+    return _last_run
+
+
+def _start(recording: Recording) -> Recorder:
+    recorder = Recorder(recording)
+    if not native.available():
+        recorder.notice(
+            "no-native",
+            "tfnb's C++ code is not built, so summaries and PrintIdentity run in Python: the same results, "
+            "more slowly. Install a C++ compiler and reinstall tfnb.",
+        )
+    return recorder
+
+
+def _remember(run: Run) -> None:
+    global _last_run
+    _last_run = run

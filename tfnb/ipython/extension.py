@@ -1,0 +1,161 @@
+"""`%%tfprint`, in two forms.
+
+A magic that runs its body itself loses top-level `await` and adds frames to tracebacks. So, at the top of a
+cell, the header is turned into a comment, IPython runs the cell as it runs any other, and the capture is
+held open from `pre_run_cell` to `post_run_cell`. The real cell magic serves everywhere else: for help and
+completion, for reporting bad flags, below another magic, and through `run_cell_magic`.
+"""
+
+from __future__ import annotations
+
+import ast
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from IPython.core.error import InputRejected, UsageError
+from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
+from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand, output_can_be_silenced
+
+from tfnb.ipython.execution import execute
+from tfnb.ipython.flags import Flags, parse_flags, with_flags
+from tfnb.ipython.header import blank_lines, comment_out, find_header, lift_header
+from tfnb.source.cells import CELLS, Cell, note_timed_cell
+from tfnb.view.lifetime import OPEN_PANELS
+
+
+@dataclass(frozen=True, slots=True)
+class _Running:
+    text: str
+    id: str | None
+    capture: ExitStack = field(default_factory=ExitStack)
+
+
+class _Stack(threading.local):
+    """The cells being run, outermost first. Each of a kernel's subshells has a thread of its own."""
+
+    def __init__(self) -> None:
+        self.cells: list[_Running] = []
+
+
+@magics_class
+class TFPrintMagics(Magics):
+    shell: InteractiveShell
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        super().__init__(shell)
+        self._running = _Stack()
+        self._installation = ExitStack()
+
+    def install(self) -> None:
+        shell, undo = self.shell, self._installation
+        shell.register_magics(self)
+        undo.callback(shell.magics_manager.magics["cell"].pop, "tfprint")
+        undo.callback(shell.magics_manager.registry.pop, type(self).__name__)
+        manager = shell.input_transformer_manager
+        for stage, step in (
+            (manager.cleanup_transforms, lift_header),
+            (manager.line_transforms, self._rewrite),
+        ):
+            stage.insert(0, step)
+            undo.callback(stage.remove, step)
+        for event, callback in (("pre_run_cell", self._before), ("post_run_cell", self._after)):
+            shell.events.register(event, callback)
+            undo.callback(shell.events.unregister, event, callback)
+
+    def uninstall(self) -> None:
+        self._installation.close()
+        while self._running.cells:  # Unloaded from within a captured cell.
+            self._running.cells.pop().capture.close()
+
+    @with_flags
+    @output_can_be_silenced
+    @no_var_expand
+    @cell_magic
+    def tfprint(self, line: str, cell: str) -> object:
+        """Show every tensor that this cell prints, and every check that it fails, in one live panel.
+
+        Captures tf.print, PrintIdentity, tf.summary and tf.debugging, wherever TensorFlow runs them.
+        The cell's results do not change. Afterwards the data is in tfnb.last_run().
+        """
+        __tracebackhide__ = True
+        flags = self._parse(line)
+        outer = self._running.cells[0] if self._running.cells else _Running("", None)
+        text, body = outer.text.rstrip(), cell.rstrip()
+        lines_above = text.count("\n") - body.count("\n") if text.endswith(body.lstrip()) else 0
+        with self._capture(flags, outer.id):
+            return execute(self.shell, cell, lines_above, outer.id)
+
+    def _parse(self, line: str) -> Flags:
+        return parse_flags(TFPrintMagics.tfprint, line, self.shell.var_expand)
+
+    def _top_flags(self, cell: str) -> Flags | None:
+        """The flags of a cell that is not nested in another, if it has a header and they are good."""
+        if self._running.cells or (header := find_header(cell)) is None:
+            return None
+        try:
+            return self._parse(header.flags)
+        except UsageError:
+            return None  # The real magic will say why.
+
+    def _rewrite(self, lines: list[str]) -> list[str]:
+        cell = "".join(lines)
+        header = find_header(cell)
+        return comment_out(header) if header and self._top_flags(cell) else lines
+
+    def _before(self, info: ExecutionInfo) -> None:
+        text = info.raw_cell or ""
+        flags, running = self._top_flags(text), _Running(text, info.cell_id)
+        if not self._running.cells:
+            file = self.shell.compile.get_code_name(text, text, 0)
+            CELLS[file] = Cell(running.id, 0 if flags else blank_lines(text))
+            note_timed_cell(text, running.id)
+            OPEN_PANELS.release()
+        self._running.cells.append(running)
+        if flags is not None:
+            try:
+                running.capture.enter_context(self._capture(flags, running.id))
+            except (Exception, KeyboardInterrupt) as error:
+                # IPython would print an error from here and run the cell regardless.
+                refusal = _Refusal(f"%%tfprint could not start: {str(error) or type(error).__name__}")
+                self.shell.ast_transformers.append(refusal)
+                running.capture.callback(self.shell.ast_transformers.remove, refusal)
+
+    def _after(self, result: ExecutionResult | None) -> None:
+        cells = self._running.cells
+        # An empty cell, and the one that loaded the extension, come here without having been to `_before`.
+        if not cells or (result and result.info and result.info.raw_cell != cells[-1].text):
+            return
+        # There is no result if an awaiting cell was cancelled.
+        error = KeyboardInterrupt() if result is None else result.error_before_exec or result.error_in_exec
+        capture = cells.pop().capture
+        if error is None:
+            capture.close()
+        else:
+            capture.__exit__(type(error), error, error.__traceback__)
+
+    @contextmanager
+    def _capture(self, flags: Flags, cell_id: str | None) -> Iterator[None]:
+        from tfnb.capturing import record, watch_name
+        from tfnb.record.recording import Recording
+        from tfnb.view.display import live
+
+        __tracebackhide__ = True
+        namespace = self.shell.user_ns
+        recording = Recording(flags.options, cell_id)
+        watched = None if flags.watch is None else watch_name(flags.watch, lambda: namespace)
+        with live(recording), record(recording, watched, flags.logdir) as run:
+            if flags.output is not None:
+                namespace[flags.output] = run
+            yield
+
+
+class _Refusal(InputRejected, ast.NodeTransformer):
+    """Stops the cell from running, with a one-line message."""
+
+    def visit(self, node: ast.AST) -> None:
+        raise self
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]

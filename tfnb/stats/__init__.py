@@ -1,0 +1,25 @@
+"""Statistics, histograms and sketches of whole arrays: arrays in, arrays out, no TensorFlow.
+
+The few loops that touch every element exist twice, in `compiled` (C++) and in `fallback` (NumPy), and
+`kernels` picks between them. All else is written once, on top of those loops.
+"""
+
+from tfnb.stats.binning import count_between, histogram
+from tfnb.stats.percentiles import quantiles
+from tfnb.stats.pieces import summarise_pieces
+from tfnb.stats.sketches import Sketch, sketch_of, sketch_of_buckets
+from tfnb.stats.statistics import Stats, stats_of
+from tfnb.stats.strings import most_common
+
+__all__ = [
+    "Sketch",
+    "Stats",
+    "count_between",
+    "histogram",
+    "most_common",
+    "quantiles",
+    "sketch_of",
+    "sketch_of_buckets",
+    "stats_of",
+    "summarise_pieces",
+]

@@ -1,0 +1,51 @@
+"""The statistics that every recorded print gets."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfnb.stats import kernels
+from tfnb.stats.arrays import Array, numeric
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """Statistics of a whole tensor.
+
+    `min`, `max`, `mean` and the population `std` are over the finite values, and NaN if there are none.
+    Complex numbers count as their magnitude and booleans as 0 and 1. Strings have only a `size`.
+    """
+
+    size: int
+    min: float
+    max: float
+    mean: float
+    std: float
+    zeros: int
+    nan: int
+    posinf: int
+    neginf: int
+    first_nonfinite: tuple[int, ...] | None
+
+
+class _Draft:
+    """Has the slots of `Stats` but is not frozen, so it can be filled in four times as fast."""
+
+    __slots__ = Stats.__slots__
+
+
+def stats_of(array: Array) -> Stats:
+    """This runs for every print, and on a small array Python's overhead is nearly all of its cost."""
+    if (numbers := numeric(array)) is None:
+        return Stats(array.size, math.nan, math.nan, math.nan, math.nan, 0, 0, 0, 0, None)
+    s: Any = _Draft()
+    s.min, s.max, s.mean, s.std, s.zeros, s.nan, s.posinf, s.neginf, first = kernels.moments(numbers)
+    s.size = array.size
+    s.first_nonfinite = None if first < 0 else tuple(map(int, np.unravel_index(first, array.shape)))
+    s.__class__ = Stats
+    finished: Stats = s
+    return finished
