@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from tests.record.feeding import feed, recorder
 from tfnb.record.log import Log
+from tfnb.record.recording import Recording
+from tfnb.record.restorer import Restorer
 from tfnb.record.thinning import Outline
 
 
@@ -100,7 +102,7 @@ def test_a_budget_too_small_for_anything_still_keeps_the_ends():
 @settings(max_examples=20)
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=8), st.integers(16, 100))
 def test_an_outline_is_short_and_keeps_the_extremes_as_the_series_grows(bursts, limit):
-    rec, rng, seen = recorder(), np.random.default_rng(0), []
+    rec, rng, seen = Restorer(Recording()), np.random.default_rng(0), []
     outline = Outline(rec.series("x"), limit)
     donor = recorder()
     for burst in bursts:

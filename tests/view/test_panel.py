@@ -12,6 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 from tests.view.plotting import Browser, detail_of, normals, recorder_of, recording_of
 from tfnb.record.leaf import Leaf
+from tfnb.record.restorer import Restorer
 from tfnb.record.series import Record
 from tfnb.stats import sketch_of, stats_of
 from tfnb.view.charts import counting, histogram
@@ -69,10 +70,10 @@ def test_a_lone_number_is_given_in_full_with_no_chart():
 
 def test_empty_tensors_and_hashes_are_described_without_a_chart():
     recorder = recorder_of({"empty": [np.zeros((0, 3))] * 2})
-    nothing = stats_of(np.empty(0))
+    nothing, restorer = stats_of(np.empty(0)), Restorer(recorder.recording)
     for index in range(2):
-        recorder.keep(
-            recorder.series("hashed"), Record(index, index, (), "hash", nothing, None, 77 + index, index)
+        restorer.keep(
+            restorer.series("hashed"), Record(index, index, (), "hash", nothing, None, 77 + index, index)
         )
     recorder.finish()
     with Browser(recorder.recording) as browser:

@@ -31,7 +31,7 @@ class _Part(NamedTuple):
 
 def save(recording: Recording, logdir: storage.Location) -> None:
     """Write what the recording retains. Raises OSError, and then leaves no half-written run behind."""
-    with recording.lock:
+    with recording.serial:
         excerpt = recording.excerpt()
         held = {series: series[:] for series in recording.all_series()}
     encoder = Encoder(recording, storage.path_of(logdir))
@@ -75,7 +75,7 @@ def stream(recorder: Recorder, logdir: storage.Location) -> Iterator[None]:
     try:
         yield
     finally:
-        with recorder.recording.lock:
+        with recorder.recording.serial:
             recorder.journal = None
         journal.close()
 

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from tfnb.record.naming import clean_label
 from tfnb.record.source import Source
 
 Element = bool | int | float | complex | str
+
+_LITERAL = re.compile(r"""(?<![\w.])-?(?:\d[\d.]*(?:e[-+]?\d+)?j?|NaN|Inf|True|False)\b|'[^']*'|"[^"]*\"""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,3 +53,15 @@ class Failure:
 
     def __str__(self) -> str:
         return f"{self.check}: {self.explanation.headline or self.message}"
+
+
+def identity_of(failure: Failure) -> Hashable:
+    """What the repeats of one check, reached along one path through the code, have in common.
+
+    A condition quotes the value of a scalar that has no name, so only the line's own literals count.
+    """
+    source, explanation = failure.source, failure.explanation
+    spelled = _LITERAL.findall(source.text) if source else []
+    condition = _LITERAL.sub(lambda found: found[0] if found[0] in spelled else "", explanation.condition)
+    message = clean_label(failure.message, False)
+    return failure.check, source, failure.raised, explanation.callers, condition, message

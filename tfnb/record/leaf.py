@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,12 +15,13 @@ from tfnb.record.series import Kind, Shape
 class Leaf:
     """One tensor of a print.
 
-    The recorder keeps `value` without copying it, so nothing may write to it afterwards. Pass a function
-    where getting the array has a cost: it is called only if this print is recorded.
+    The recorder keeps `value` as it is, flags included, so it must be a private copy or read-only, and
+    nothing may write to it afterwards. Pass a function where getting the array has a cost: it is called only
+    if this print may be recorded. If it returns None, the print is counted and not recorded.
     """
 
     label: str  # The text before the tensor, a message, a tag or source text; empty if there is none.
-    value: NDArray[Any] | Callable[[], NDArray[Any]]
+    value: NDArray[Any] | Callable[[], NDArray[Any] | None]
     path: str = ""  # Within a nest: "0", "encoder/bias".
     verbatim: bool = False  # The label is known to be fixed, so a number in it is no counter.
     place: str = ""  # "replica1"
@@ -28,3 +29,12 @@ class Leaf:
     step: int | None = None
     hash: int | None = None
     shape: Shape | None = None  # Of a sparse or ragged tensor, whose stored values are `value`.
+    owner: Hashable = None  # Tells apart a line's layers, or a tag's writers. The recorder holds on to it.
+    owner_name: str = ""  # "validation", for when the plain name is taken.
+
+    def fetched(self) -> Leaf:
+        """This leaf with its values as they are now."""
+        if not callable(self.value):
+            return self
+        value = self.value()
+        return replace(self, value=lambda: value)

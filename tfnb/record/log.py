@@ -31,7 +31,7 @@ class Excerpt(NamedTuple):
 
 
 class Log:
-    """Keeps about `budget` bytes of text. Its caller holds the lock."""
+    """Keeps about `budget` bytes of text. Its caller has the turn."""
 
     def __init__(self, budget: int) -> None:
         self._half = budget // 2

@@ -33,9 +33,11 @@ def line_name(source: Source | None) -> str:
     return f"line {source.line}" if source else "tensor"
 
 
-def free_name(stem: str, place: str, taken: Container[str]) -> str:
-    """`stem#2@place`, with the lowest number that makes it new."""
+def free_name(stem: str, place: str, taken: Container[str], owner: str = "") -> str:
+    """`stem@place`, made new if need be by the name of its owner, and then by the lowest number."""
     suffix = f"@{place}" if place else ""
+    if owner and stem + suffix in taken:
+        stem = f"{stem}@{owner}"
     name, number = stem + suffix, 1
     while name in taken:
         number += 1

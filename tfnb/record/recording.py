@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from tfnb.record.findings import Findings
 from tfnb.record.log import Excerpt, Log
 from tfnb.record.notice import Notice
 from tfnb.record.options import Options
+from tfnb.record.serial import Serial
 from tfnb.record.series import Record, Series
 
 Outcome = Literal["running", "finished", "failed", "interrupted"]
@@ -46,9 +46,9 @@ class Recording:
     ended: float | None = None
     version: int = 0  # Rises with every change, so that a view can tell whether it is stale.
     poll: Callable[[], None] | None = None  # Reads what is new, if the run is still being written elsewhere.
+    serial: Serial = field(default_factory=Serial, repr=False)  # Hold it to read several fields as one.
 
     def __post_init__(self) -> None:
-        self.lock = threading.RLock()
         self.log = Log(log_budget(self.options.memory))
 
     @property
@@ -56,12 +56,12 @@ class Recording:
         return (time.time() if self.ended is None else self.ended) - self.started
 
     def all_series(self) -> list[Series]:
-        """In order of first appearance. One may be empty: its first record is still being summarised."""
-        with self.lock:
+        """In order of first appearance. One may be empty, if none of its prints was recorded."""
+        with self.serial:
             return list(self.series.values())
 
     def excerpt(self) -> Excerpt:
-        with self.lock:
+        with self.serial:
             return self.log.excerpt()
 
 

@@ -93,7 +93,7 @@ class Shelf:
 
 
 class Retention:
-    """Holds the records of all series. Its caller holds the lock."""
+    """Holds the records of all series. Its caller has the turn."""
 
     def __init__(self, budget: int) -> None:
         self.dropped_values = False

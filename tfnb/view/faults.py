@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tfnb.record.notice import Notice
+from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Recording
 
 
@@ -16,8 +16,5 @@ def guarded(recording: Recording, doing: str) -> Iterator[None]:
         yield
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"[:500]
-        notice = Notice("internal-error", f"tfnb failed while {doing} ({cause}). The run's data is intact.")
-        with recording.lock:
-            if notice not in recording.notices:
-                recording.notices.append(notice)
-                recording.version += 1
+        message = f"tfnb failed while {doing} ({cause}). The run's data is intact."
+        Recorder(recording).notice("internal-error", message)

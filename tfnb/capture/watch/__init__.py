@@ -22,10 +22,7 @@ def watch(recorder: Recorder, name: str, find: Callable[[], object]) -> Iterator
 
     def conclude() -> None:
         with recorder.guard("reporting on the watched model"):
-            findings = never_found(name) if close is None else close()
-            with recorder.recording.lock:
-                recorder.recording.training = findings
-                recorder.recording.version += 1
+            recorder.conclude(never_found(name) if close is None else close())
 
     def start() -> None:
         nonlocal close

@@ -52,7 +52,7 @@ def pair(a: Recording, b: Recording) -> tuple[dict[str, tuple[Side, Side]], list
 
 
 def _sides(recording: Recording) -> Sides:
-    with recording.lock:
+    with recording.serial:
         return {
             series.name: Side(series[:], series.count, series.kind == "tensorout", series.source)
             for series in recording.all_series()

@@ -10,7 +10,7 @@ from tfnb.files.events import schema
 from tfnb.files.events.container import Inlet, Span
 from tfnb.files.events.feed import Feed, Step
 from tfnb.files.events.schema import Array, Header, Json
-from tfnb.record.recorder import Recorder
+from tfnb.record.restorer import Restorer
 from tfnb.record.series import Record, Series
 from tfnb.stats import Sketch
 
@@ -18,7 +18,7 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 
 
 class Decoder(Feed):
-    def __init__(self, inlet: Inlet, recorder: Recorder, place: str, header: Header) -> None:
+    def __init__(self, inlet: Inlet, recorder: Restorer, place: str, header: Header) -> None:
         super().__init__(inlet, recorder, place)
         self.header = header
         self.started = self._time = header.started
@@ -67,8 +67,7 @@ class Decoder(Feed):
             self.recorder.merge([self._series[number] for number in entry["replaces"]], series)
 
     def _on_print(self, entry: Json, data: bytearray) -> None:
-        tick = self.tick(entry["tick"])
-        self.log(tick, entry["text"])
+        tick = self.printed(entry["text"], entry["tick"])
         for fields in entry["records"]:
             series = self._series[fields["series"]]
             record = Record(
@@ -102,29 +101,28 @@ class Decoder(Feed):
         self._waiting.clear()
 
     def _on_gap(self, entry: Json, data: bytearray) -> None:
-        self.recorder.recording.log.skip(entry["lines"])
+        self.recorder.skip(entry["lines"])
 
     def _on_failure(self, entry: Json, data: bytearray) -> None:
-        failure, failures = schema.load_failure(entry), self.recorder.recording.failures
+        number, failure = entry["id"], schema.load_failure(entry)
         if self.place:
             headline = self.said(failure.explanation.headline or failure.message)
             failure = replace(failure, explanation=replace(failure.explanation, headline=headline))
-        position = self._failures.setdefault(entry["id"], len(failures))
-        failures[position : position + 1] = [failure]
+        self._failures[number] = self.recorder.put_failure(failure, self._failures.get(number))
 
     def _on_notice(self, entry: Json, data: bytearray) -> None:
         notice = schema.load_notice(entry)
         self.recorder.notice(notice.code, self.said(notice.message), notice.source)
 
     def _on_training(self, entry: Json, data: bytearray) -> None:
-        recording, findings = self.recorder.recording, schema.load_findings(entry)
-        if not self.place or recording.training is None or recording.training.ok:  # Bad news stays.
-            recording.training = findings
+        earlier = self.recorder.recording.training
+        if not self.place or earlier is None or earlier.ok:  # Bad news stays.
+            self.recorder.conclude(schema.load_findings(entry))
 
     def _on_progress(self, entry: Json, data: bytearray) -> None:
         self.prints = max(self.prints, entry["prints"])
         for number, count in entry["counts"]:
-            self._series[number].count = max(self._series[number].count, count)
+            self.recorder.count(self._series[number], count)
 
     def _on_end(self, entry: Json, data: bytearray) -> None:
         self.outcome, self.error, self.ended = entry["outcome"], entry["error"], entry["ended"]

@@ -1,6 +1,6 @@
 """Turns a recording, and each later change to it, into the entries of one file.
 
-It never takes the recording's lock, because a printing thread may hold that while it waits for the writer.
+It never takes the recording's turn, so that the writer and the printing threads do not hold each other up.
 """
 
 from __future__ import annotations

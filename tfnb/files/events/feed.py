@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 from tfnb.files.events.container import Inlet
-from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Outcome
+from tfnb.record.restorer import Restorer
 
 Step = tuple[float, Callable[[], None]]  # When something happened, and what adds it to the recording.
 
@@ -15,7 +15,7 @@ Step = tuple[float, Callable[[], None]]  # When something happened, and what add
 class Feed(ABC):
     """One file of a run. `place` is the worker or folder that sets its series apart, if any must."""
 
-    def __init__(self, inlet: Inlet, recorder: Recorder, place: str) -> None:
+    def __init__(self, inlet: Inlet, recorder: Restorer, place: str) -> None:
         self.inlet = inlet
         self.recorder = recorder
         self.place = place
@@ -28,7 +28,7 @@ class Feed(ABC):
 
     @abstractmethod
     def steps(self) -> Iterator[Step]:
-        """What is new in the file. The caller runs each step, under the recording's lock."""
+        """What is new in the file. The caller runs each step."""
 
     def name(self, name: str) -> str:
         return f"{name}@{self.place}" if self.place else name
@@ -36,19 +36,14 @@ class Feed(ABC):
     def said(self, message: str) -> str:
         return f"{self.place}: {message}" if self.place else message
 
-    def tick(self, stored: int) -> int:
-        """A print's place in the whole run: as stored, unless files take turns."""
-        recording = self.recorder.recording
-        self.prints = max(self.prints, stored + 1)
-        tick = recording.prints if self.place else max(stored, recording.prints - 1)
-        recording.prints = tick + 1
-        return tick
-
-    def log(self, tick: int, text: str) -> None:
+    def printed(self, text: str = "", stored: int | None = None) -> int:
+        """Count and log a print, and give its tick in the whole run: as `stored`, unless files take turns."""
+        self.prints = self.prints + 1 if stored is None else max(self.prints, stored + 1)
         if text:
             prefix = f"[{self.place}] " if self.place and not self._in_line else ""
             self._in_line = not text.endswith("\n")
-            self.recorder.recording.log.write(tick, prefix + text)
+            text = prefix + text
+        return self.recorder.printed(text, None if self.place else stored)
 
     def malformed(self, error: Exception) -> None:
         message = f"Part of {self.inlet.path} makes no sense and was skipped ({error!r:.200})."

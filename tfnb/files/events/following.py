@@ -11,7 +11,6 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from operator import itemgetter
 
 from tfnb.files import storage
@@ -24,8 +23,8 @@ from tfnb.files.events.layout import Found
 from tfnb.files.progress import progress
 from tfnb.record.notice import Notice
 from tfnb.record.options import Options
-from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Outcome, Recording
+from tfnb.record.restorer import Restorer
 
 SILENT_SECONDS = 30.0  # tfnb writes every few seconds even if nothing is printed.
 FOLLOW_SECONDS = 3600.0  # After so long without a word, a writer is not waited for.
@@ -52,7 +51,7 @@ class _Follower:
         self.recording = Recording(header.options if header else Options())
         self.feeds: list[Feed] = []
         self._path = path
-        self._recorder = Recorder(self.recording)
+        self._recorder = Restorer(self.recording)
         self._known = {file.path for file in files}
         self._workers = header.workers if header else 1
         self._passing: list[Notice] = []  # Those that a later read may take back.
@@ -71,17 +70,17 @@ class _Follower:
                 self._discover()
                 self.read(lambda: None)
             except Exception as error:
-                self.recording.poll = None
+                self._recorder.follow(None)
                 self._recorder.notice("unreadable-line", f"{self._path} is no longer followed: {error}")
 
     def read(self, update: Callable[[], None]) -> None:
-        before, lock = self.position(), self.recording.lock
+        before = self.position()
         for _, step in heapq.merge(*(feed.steps() for feed in self.feeds), key=itemgetter(0)):
-            with lock:
-                step()
+            step()
             update()
-        with lock:
-            self._settle(self.position() != before)
+        now = time.time()
+        self._settle(self.position() != before, now)
+        self._recorder.follow(self.poll if self._may_grow(now) else None)
 
     def _adopt(self, files: list[Found]) -> None:
         several = len({file.worker for file in files}) > 1
@@ -107,30 +106,25 @@ class _Follower:
             places = {"", *(feed.place for feed in self.feeds)}
             self._adopt(layout.newest_run([file for file in files if file.worker not in places]))
 
-    def _settle(self, changed: bool) -> None:
+    def _settle(self, changed: bool, now: float) -> None:
         """Sum the files' states up as the run's."""
-        recording, now = self.recording, time.time()
+        recording = self.recording
         states = [_state(feed, now) for feed in self.feeds]
         outcome = _WORST_FIRST[min((_WORST_FIRST.index(state) for state, _ in states), default=0)]
         passing = [Notice("unreadable-line", problem) for _, problem in states if problem]
         if not changed and outcome == recording.outcome and passing == self._passing and self.feeds:
-            recording.poll = self.poll if self._may_grow(now) else None
             return
-        for notice in self._passing:
-            with suppress(ValueError):
-                recording.notices.remove(notice)
-        recording.notices += passing
+        self._recorder.replace_notices(self._passing, passing)
         self._passing = passing
-        recording.outcome = outcome
-        recording.error = next((feed.error for feed in self.feeds if feed.error), None)
-        recording.prints = max(recording.prints, sum(feed.prints for feed in self.feeds))
-        recording.started = min(
-            (feed.started for feed in self.feeds if feed.started), default=recording.started
-        )
+        started = min((feed.started for feed in self.feeds if feed.started), default=recording.started)
         ends = [feed.ended or feed.inlet.last_time for feed in self.feeds]
-        recording.ended = None if outcome == "running" else max(recording.started, *ends)
-        recording.poll = self.poll if self._may_grow(now) else None
-        recording.version += 1
+        self._recorder.settle(
+            outcome,
+            started,
+            ended=None if outcome == "running" else max(started, *ends),
+            error=next((feed.error for feed in self.feeds if feed.error), None),
+            prints=sum(feed.prints for feed in self.feeds),
+        )
 
     def _may_grow(self, now: float) -> bool:
         if not self.feeds:

@@ -15,7 +15,8 @@ from PIL import Image
 from tfnb.files.events.container import Inlet
 from tfnb.files.events.feed import Feed, Step
 from tfnb.files.events.schema import Array
-from tfnb.record.recorder import Recorder, dtype_name
+from tfnb.record.recorder import dtype_name
+from tfnb.record.restorer import Restorer
 from tfnb.record.series import Kind, Record
 from tfnb.stats import Stats, sketch_of_buckets, stats_of
 
@@ -23,7 +24,7 @@ _UNMISSED = ("graph", "hparams", "custom_scalars")  # Plugins whose data is no s
 
 
 class Foreign(Feed):
-    def __init__(self, inlet: Inlet, recorder: Recorder, place: str) -> None:
+    def __init__(self, inlet: Inlet, recorder: Restorer, place: str) -> None:
         super().__init__(inlet, recorder, place)
         self._plugins: dict[str, str] = {}  # Only a tag's first value need say whose it is.
 
@@ -58,7 +59,7 @@ class Foreign(Feed):
             self._keep_values(event, tag, "image", _pixels(tensor.tolist()[2:]))  # After width and height.
         elif plugin == "text":
             text = " ".join(part.decode(errors="replace") for part in tensor.flat)
-            self.log(self._next_tick(), f"{tag}, step {event.step}: {text}\n")
+            self.printed(f"{tag}, step {event.step}: {text}\n")
         else:
             self._keep_values(event, tag, "scalar" if plugin else "print", tensor)
 
@@ -90,13 +91,8 @@ class Foreign(Feed):
     def _keep(self, event: Any, tag: str, kind: Kind, record: Record) -> None:
         series = self.recorder.series(self.name(tag), kind=kind)
         record.index, record.step, record.time = series.count, event.step, event.wall_time
-        record.tick = self._next_tick()
+        record.tick = self.printed()
         self.recorder.keep(series, record)
-
-    def _next_tick(self) -> int:
-        self.prints += 1
-        self.recorder.recording.prints += 1
-        return self.recorder.recording.prints - 1
 
 
 def _old_rows(histogram: Any) -> Array:

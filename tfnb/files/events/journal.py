@@ -2,6 +2,8 @@
 
 A print costs its own thread one append to a queue. If the writer falls behind, that thread waits, which
 bounds the queue and what a kill can lose. If the writer hangs, prints pass it by and are counted.
+
+A printing thread takes no lock here, because the cycle collector may stop the writer while it holds one.
 """
 
 from __future__ import annotations
@@ -11,6 +13,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from tfnb.files import storage
@@ -28,6 +32,7 @@ STALL_SECONDS = 10.0
 _CLOSE_SECONDS = 60.0  # Closing a remote file may upload all of it.
 _FLUSH_SECONDS = 0.15
 _LAG_SECONDS = 0.35
+_POLL_SECONDS = 0.002
 _QUEUE_BYTES = 16_000_000
 _QUEUE_PRINTS = 1024
 _LOG_SECONDS = (1.0, 600.0)  # TensorBoard's copy of the log is renewed ever more rarely, within these.
@@ -54,19 +59,32 @@ class StreamingJournal:
         # A remote flush may itself take a second. Training must not wait for each.
         self._lag = STALL_SECONDS if "://" in encoder.outlet.path else _LAG_SECONDS
         self._queue: deque[_Queued] = deque()
-        self._put = self._done = 0  # Weights. Each has one writing thread, so neither needs a lock.
+        self._put = self._done = 0  # Weights. Each has one writer at a time, so neither needs a lock.
         self._stalled_at = -1
         self._missed = 0
         self._closing = self._stopped = False
-        self._work, self._drained = threading.Event(), threading.Event()
+        self._calls: SimpleQueue[None] = SimpleQueue()  # Unlike `Event.set`, its `put` never waits.
         self._thread = threading.Thread(target=self._run, name="tfnb-logdir", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
+    def catch_up(self) -> None:
+        """If the writer is behind, wait until it has written what is queued now, or has stopped moving."""
+        if not self._behind(moved := time.monotonic()) or threading.get_ident() == self._thread.ident:
+            return
+        self._wake()
+        goal, done = self._put, self._done
+        while done < goal and done != self._stalled_at and not self._stopped:
+            time.sleep(_POLL_SECONDS)
+            if self._done != done:
+                done, moved = self._done, time.monotonic()
+            elif time.monotonic() - moved > STALL_SECONDS:
+                self._stalled_at = done
+
     def printed(self, tick: int, text: str, records: Sequence[Print]) -> None:
         now = time.monotonic()
-        if self._stopped or (self._behind(now) and not self._wait()):
+        if self._stopped or (self._done == self._stalled_at and self._behind(now)):
             self._missed += 1
             return
         values = [record.value for _, record in records]
@@ -75,13 +93,13 @@ class StreamingJournal:
         self._queue.append(_Queued(tick, text, records, values, weight, now))
         self._put += weight
         if 2 * (self._put - self._done) > self._room:
-            self._work.set()
+            self._wake()
 
     def close(self) -> None:
         if self._missed and not self._stopped:
             self._tell(f"{self._missed:,} prints are missing from it, because writing to it hung")
         self._closing = True
-        self._work.set()
+        self._wake()
         done = -1
         while self._thread.is_alive() and done != self._done:
             done = self._done
@@ -95,16 +113,9 @@ class StreamingJournal:
         except IndexError:
             return False
 
-    def _wait(self) -> bool:
-        """Wait for the writer to catch up. False if it has stopped moving."""
-        while (done := self._done) != self._stalled_at:
-            self._drained.clear()
-            self._work.set()
-            if self._stopped or self._drained.wait(STALL_SECONDS):
-                return not self._stopped
-            if self._done == done:
-                self._stalled_at = done
-        return False
+    def _wake(self) -> None:
+        if self._calls.empty():
+            self._calls.put(None)
 
     def _run(self) -> None:
         try:
@@ -112,7 +123,6 @@ class StreamingJournal:
         except Exception as error:
             self._stopped = True
             self._queue.clear()
-            self._drained.set()  # First, as a waiting thread holds the lock that a notice needs.
             self._encoder.outlet.abandon()
             self._tell(f"it stops here, because writing failed ({describe(error)})")
 
@@ -122,8 +132,8 @@ class StreamingJournal:
         heartbeat, log_due, logged = began, began + _LOG_SECONDS[0], 0
         while not (self._closing and not self._queue):
             if not self._queue:
-                self._work.wait(_FLUSH_SECONDS)
-                self._work.clear()
+                with suppress(Empty):
+                    self._calls.get(timeout=_FLUSH_SECONDS)
             seen, wrote = recording.version, self._write_queued()
             now = time.monotonic()
             if now >= log_due and logged != recording.prints:
@@ -134,8 +144,6 @@ class StreamingJournal:
                 version, heartbeat = seen, now + HEARTBEAT_SECONDS
                 encoder.progress(self._notices())
                 encoder.outlet.flush()
-            if not self._queue:
-                self._drained.set()
         self._ration.finish()
         encoder.progress(self._notices())
         encoder.end()

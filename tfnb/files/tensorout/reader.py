@@ -34,8 +34,9 @@ from tfnb.files.tensorout.wholeness import (
 from tfnb.record.naming import clean_label, line_name
 from tfnb.record.notice import Notice
 from tfnb.record.options import DEFAULT_MEMORY, Options
-from tfnb.record.recorder import Recorder, dtype_name
+from tfnb.record.recorder import dtype_name
 from tfnb.record.recording import Recording
+from tfnb.record.restorer import Restorer
 from tfnb.record.series import Record
 from tfnb.record.source import Source
 from tfnb.stats import Stats, stats_of
@@ -71,20 +72,19 @@ def read_tensorout(path: str, memory: int = DEFAULT_MEMORY) -> Recording:
         )
     if not recording.prints and not recording.notices:
         reader.recorder.notice("unreadable-line", f"{path} is empty: nothing has been printed to it.")
-    _reword_thinning(recording, memory)
-    reader.recorder.finish()
-    recording.ended = recording.started
+    _reword_thinning(reader.recorder, memory)
+    reader.recorder.settle("finished", recording.started, recording.started)
     return recording
 
 
-def _reword_thinning(recording: Recording, memory: int) -> None:
+def _reword_thinning(recorder: Restorer, memory: int) -> None:
     """The recorder's notices about the budget advise flags, which a load does not have."""
-    others = [notice for notice in recording.notices if notice.code != "thinned" or notice.source]
-    if len(others) < len(recording.notices):
+    recording = recorder.recording
+    if advice := [notice for notice in recording.notices if notice.code == "thinned" and not notice.source]:
         thinned = any(len(series) < series.count for series in recording.all_series())
         loss = "were thinned evenly, keeping extremes and NaN" if thinned else "kept no values"
         message = f"To stay within {memory / 1e6:g} MB, some prints {loss}. Split the file to see them all."
-        recording.notices[:] = [*others, Notice("thinned", message)]
+        recorder.replace_notices(advice, [Notice("thinned", message)])
 
 
 @dataclass(slots=True)
@@ -100,7 +100,7 @@ class _Track:
 
 class _Reader:
     def __init__(self, path: str, options: Options, style: Style) -> None:
-        self.recorder = Recorder(Recording(options, started=storage.modified(path)))  # Lines hold no times.
+        self.recorder = Restorer(Recording(options, started=storage.modified(path)))  # Lines hold no times.
         self.has_openings = self.has_other_text = False
         self._path = path
         self._style = style
@@ -139,7 +139,7 @@ class _Reader:
             self._skip(line, "it holds numbers but no message, and may be the rest of the line before")
         elif line.start.strip():
             self.has_other_text = True
-            self._log(line)
+            self.recorder.log(_logged(line))
 
     def _read_numbers(self, line: Line, numbers: str, track: _Track, update: Callable[[], None]) -> Verdict:
         if line.long:
@@ -190,11 +190,8 @@ class _Reader:
         )
 
     def _keep(self, line: Line, track: _Track, record: Record) -> None:
-        recording = self.recorder.recording
         record.index = record.step = track.seen
-        record.tick, record.time = recording.prints, recording.started
-        self._log(line)
-        recording.prints += 1
+        record.tick, record.time = self.recorder.printed(_logged(line)), self.recorder.recording.started
         self.recorder.keep(self.recorder.series(track.name, kind="tensorout"), record)
 
     def _track(self, message: str, line: Line) -> _Track:
@@ -208,11 +205,6 @@ class _Reader:
             self._tracks[name] = _Track(name, History(self._style.sizes.get(message)))
         return self._tracks[name]
 
-    def _log(self, line: Line) -> None:
-        recording = self.recorder.recording
-        text = line.start if len(line.start) <= _LOGGED else line.start[:_LOGGED] + "…"
-        recording.log.write(recording.prints, printable(text) + "\n")
-
     def _skip(self, line: Line, reason: str) -> None:
         self._notice(line, f"was skipped: {reason}")
 
@@ -222,6 +214,10 @@ class _Reader:
 
     def _source(self, line: Line) -> Source:
         return Source(self._path, line.number, printable(line.start[:100]))
+
+
+def _logged(line: Line) -> str:
+    return printable(line.start if len(line.start) <= _LOGGED else line.start[:_LOGGED] + "…") + "\n"
 
 
 def _fixed_labels(messages: list[str]) -> set[str]:
