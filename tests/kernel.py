@@ -46,15 +46,17 @@ class Reply:
 class Kernel:
     def __init__(self, manager, client):
         self.manager = manager
-        self._client = client
+        self.client = client
 
-    def run(self, code, on_message=None):
+    def run(self, code, on_message=None, metadata=None):
+        """Run a cell. The request's `metadata` tells front ends apart; by default it is JupyterLab's."""
         reply = Reply(uuid.uuid4().hex)
+        metadata = {"cellId": reply.cell_id} if metadata is None else metadata
         content = {"code": code, "silent": False, "store_history": True, "stop_on_error": False}
-        request = self._client.session.msg("execute_request", content, metadata={"cellId": reply.cell_id})
-        self._client.shell_channel.send(request)
+        request = self.client.session.msg("execute_request", content, metadata=metadata)
+        self.client.shell_channel.send(request)
         while True:
-            message = self._client.get_iopub_msg(timeout=TIMEOUT)
+            message = self.client.get_iopub_msg(timeout=TIMEOUT)
             if message["parent_header"].get("msg_id") != request["header"]["msg_id"]:
                 continue
             if message["content"].get("execution_state") == "idle":
@@ -62,15 +64,15 @@ class Kernel:
             reply.messages.append(message)
             if on_message:
                 on_message(message)
-        answer = self._client.get_shell_msg(timeout=TIMEOUT)
+        answer = self.client.get_shell_msg(timeout=TIMEOUT)
         while answer["msg_type"] != "execute_reply":
-            answer = self._client.get_shell_msg(timeout=TIMEOUT)
+            answer = self.client.get_shell_msg(timeout=TIMEOUT)
         reply.status = answer["content"]["status"]
         reply.payload = answer["content"].get("payload", [])
         return reply
 
-    def ok(self, code):
-        reply = self.run(code)
+    def ok(self, code, metadata=None):
+        reply = self.run(code, metadata=metadata)
         assert reply.status == "ok", reply.tracebacks
         return reply
 

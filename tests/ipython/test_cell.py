@@ -2,6 +2,7 @@
 
 import re
 
+import IPython
 import pytest
 
 from tests.kernel import start_kernel
@@ -54,7 +55,7 @@ def test_the_cell_that_imports_tensorflow_is_captured(kernel):
 )
 def test_the_cell_behaves_as_without_the_magic(kernel, body):
     def seen(reply):
-        tracebacks = [re.sub(r"In\[\d+\]|%%tfprint|plain", "", text) for text in reply.tracebacks]
+        tracebacks = [re.sub(r"In\[\d+\]|\d+\.py|%%tfprint|plain", "", text) for text in reply.tracebacks]
         return reply.status, reply.result, reply.stream(), reply.stream("stderr"), tracebacks
 
     kernel.ok("import warnings; warnings.filterwarnings('ignore', 'To exit')")
@@ -68,7 +69,8 @@ def test_lines_are_numbered_as_in_the_editor(kernel, top):
     reply = kernel.run(top + "tf.print('x', tf.constant(1))\n1 / 0")
     line = top.count("\n") + 1
     [traceback] = reply.tracebacks
-    assert reply.status == "error"
+    swallowed = top.startswith("%%time") and IPython.version_info < (8,)  # There `%%time` hides any error.
+    assert reply.status == ("ok" if swallowed else "error")
     assert f"-> {line + 1} 1 / 0" in traceback
     source = kernel.value("(lambda s: (s.line, s.text, s.cell))(tfnb.last_run()['x'].source)")
     assert source == (line, "tf.print('x', tf.constant(1))", reply.cell_id)

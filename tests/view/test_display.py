@@ -101,8 +101,11 @@ def test_a_static_report_is_renewed_while_the_cell_runs_and_finished_after_an_in
     assert parse(reply.display["text/html"]).select(".tfnb-static-chart img")
 
 
-def test_a_cell_that_clears_its_output_still_ends_with_its_report(kernel):
-    reply = kernel.ok(PRINT + "\nclear_output()")
+@pytest.mark.parametrize(
+    "clear", ["clear_output()", "(t := threading.Thread(target=clear_output)).start(); t.join()"]
+)
+def test_a_cell_that_clears_its_output_still_ends_with_its_report(kernel, clear):
+    reply = kernel.ok(f"{PRINT}\n{clear}")
     kinds = [message["msg_type"] for message in reply.messages]
     assert "display_data" in kinds[kinds.index("clear_output") :]
     assert "1 series" in reply.contents("display_data")[-1]["data"]["text/plain"]

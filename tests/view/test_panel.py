@@ -16,16 +16,12 @@ from tfnb.record.restorer import Restorer
 from tfnb.record.series import Record
 from tfnb.stats import sketch_of, stats_of
 from tfnb.view.charts import counting, histogram
-from tfnb.view.panel import Panel, parts, widget
+from tfnb.view.panel import Panel, parts
+from tfnb.view.panel.widget import Pace
 from tfnb.view.static import static_report
 
-
-@pytest.fixture
-def restless(monkeypatch):
-    """Every refresh does its work, and a browser that has not spoken is at once taken to be unable to."""
-    monkeypatch.setattr(widget, "LONGEST_REST", 0)
-    monkeypatch.setattr(widget, "_PAUSE", 0)
-    monkeypatch.setattr(widget, "_SILENCE", -1)
+# Every refresh does its work, and a browser that has not spoken is at once taken to be unable to.
+RESTLESS = Pace(longest_rest=0, pause=0, silence=-1)
 
 
 def values_of(value, **request):
@@ -227,19 +223,17 @@ def test_a_part_that_fails_costs_that_part_only(monkeypatch):
         assert "ZeroDivisionError" in browser.parts["log"]["fault"]
 
 
-def test_an_answer_that_is_out_of_time_still_has_the_selected_print(monkeypatch):
-    monkeypatch.setattr(widget, "_ANSWER_SECONDS", 0)
-    with Browser(recording_of({"x": normals(50)})) as browser:
+def test_an_answer_that_is_out_of_time_still_has_the_selected_print():
+    with Browser(recording_of({"x": normals(50)}), Pace(per_answer=0)) as browser:
         assert browser.ask_once(tick=20)["resume"] == 0
         counted = [n for n, bars in enumerate(browser.parts["detail"]["chart"]["bars"]) if bars]
         assert counted == [20, 49]
         assert all(browser.ask(tick=20)["chart"]["bars"])
 
 
-@pytest.mark.usefixtures("restless")
 def test_a_refresh_is_one_message_with_only_what_changed():
     recorder = recorder_of({"w": normals(2), "loss": [1.0]})
-    with Browser(recorder.recording) as browser:
+    with Browser(recorder.recording, RESTLESS) as browser:
         browser.ask(series="w")
         browser.messages.clear()
         recorder.print("loss\n", [Leaf("loss", np.float64(0.5), verbatim=True)])
@@ -249,10 +243,9 @@ def test_a_refresh_is_one_message_with_only_what_changed():
     assert [set(message["parts"]) for message in browser.messages] == [{"head", "listing", "log"}]
 
 
-def test_a_running_panel_rests_between_refreshes_but_the_last_always_goes_out(monkeypatch):
-    monkeypatch.setattr(widget, "_PAUSE", 1000)
+def test_a_running_panel_rests_between_refreshes_but_the_last_always_goes_out():
     recorder = recorder_of({"loss": [1.0, 2.0]})
-    with Browser(recorder.recording) as browser:
+    with Browser(recorder.recording, Pace(pause=1000)) as browser:
         browser.ask()
         recorder.print("", [Leaf("loss", np.float64(3), verbatim=True)])
         browser.panel.refresh()
@@ -262,10 +255,9 @@ def test_a_running_panel_rests_between_refreshes_but_the_last_always_goes_out(mo
         assert browser.parts["detail"]["chart"]["points"] == [1, 2, 3]
 
 
-@pytest.mark.usefixtures("restless")
 def test_a_browser_that_cannot_ask_is_sent_every_series_in_turn():
     names = [f"w{n}" for n in range(7)]
-    with Browser(recorder_of({name: normals(2) for name in names}).recording) as browser:
+    with Browser(recorder_of({name: normals(2) for name in names}).recording, RESTLESS) as browser:
         charted = set()
         for _ in range(2):
             browser.panel.refresh()

@@ -14,7 +14,9 @@ def execute(shell: InteractiveShell, body: str, lines_above: int, cell_id: str |
     """Run `body` in the user's namespace, and give the value of its last expression."""
     __tracebackhide__ = True
     code = "\n" * (lines_above + blank_lines(body)) + shell.transform_cell(body)
-    file = shell.compile.cache(code, shell.execution_count - 1, raw_code=code)  # AutoGraph reads it there.
+    # Versions of IPython differ on whether `execution_count` has moved on yet. Its history always has.
+    count = len(shell.user_ns["_ih"]) - 1
+    file = shell.compile.cache(code, count, raw_code=code)  # AutoGraph reads it there.
     CELLS[file] = Cell(cell_id)
     module = shell.transform_ast(shell.compile.ast_parse(code, filename=file))
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None

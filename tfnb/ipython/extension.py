@@ -13,16 +13,25 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+import IPython
 from IPython.core.error import InputRejected, UsageError
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
-from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand, output_can_be_silenced
+from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 
 from tfnb.ipython.execution import execute
 from tfnb.ipython.flags import Flags, parse_flags, with_flags
 from tfnb.ipython.header import blank_lines, comment_out, find_header, lift_header
 from tfnb.source.cells import CELLS, Cell, note_timed_cell
-from tfnb.view.lifetime import OPEN_PANELS
+from tfnb.view.frontend import front_end
+
+if TYPE_CHECKING or IPython.version_info >= (8, 10):
+    from IPython.core.magic import output_can_be_silenced
+else:  # A semicolon silences no magic's result there.
+
+    def output_can_be_silenced(magic):
+        return magic
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,12 +115,11 @@ class TFPrintMagics(Magics):
 
     def _before(self, info: ExecutionInfo) -> None:
         text = info.raw_cell or ""
-        flags, running = self._top_flags(text), _Running(text, info.cell_id)
+        flags, running = self._top_flags(text), _Running(text, front_end().cell)
         if not self._running.cells:
             file = self.shell.compile.get_code_name(text, text, 0)
             CELLS[file] = Cell(running.id, 0 if flags else blank_lines(text))
             note_timed_cell(text, running.id)
-            OPEN_PANELS.release()
         self._running.cells.append(running)
         if flags is not None:
             try:

@@ -24,6 +24,6 @@ class Source:
 
 def in_cell(file: str) -> bool:
     """Whether `file` is a name that IPython made up for a cell."""
-    return file.startswith(("<ipython-input-", "<timed ")) or PurePath(file).parent.name.startswith(
-        "ipykernel_"
-    )
+    path = PurePath(file)
+    made_up = ("<ipython-input-", "<timed ", "ipython-input-")  # The last is from some of Colab's runtimes.
+    return path.name.startswith(made_up) or path.parent.name.startswith("ipykernel_")

@@ -3,7 +3,7 @@
 One output carries every form of the run: text, the static report, and tfnb's own MIME type, which names the
 live panel and lists the editor's marks. The JupyterLab extension shows the panel while its kernel has it,
 and the static report otherwise. The ordinary widget MIME type is left out wherever that is possible: it
-reopens as "model not found", and nbconvert prefers it to the HTML.
+reopens as "model not found", and nbconvert prefers it to the HTML. Colab, VS Code and JupyterLab 3 need it.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 from tfnb.record.recording import Recording
 from tfnb.view.faults import guarded
 from tfnb.view.frontend import FrontEnd, front_end
-from tfnb.view.lifetime import OPEN_PANELS
+from tfnb.view.lifetime import OpenPanels
 from tfnb.view.sources import marks
 from tfnb.view.static import static_report
 from tfnb.view.text import text_report
@@ -42,14 +42,16 @@ _RESAVE_SHARE = 0.02  # unless that would take more than this share of the time.
 Bundle = dict[str, Any]
 
 
-def mimebundle(recording: Recording) -> Bundle:
-    """Every form of a run. If the run still grows, its panel follows it."""
+def mimebundle(recording: Recording) -> Bundle | tuple[Bundle, Bundle]:
+    """Every form of a run, with their metadata if they need any. If the run grows, its panel follows it."""
     view = _View(recording, front_end())
     view.poll()
-    view.open_panel()
+    if view.wants_panel():
+        view.open_panel()
     if view.panel is not None and view.is_growing():
         _in_background(view.follow)
-    return view.bundle()
+    bundle, metadata = view.bundle(), view.metadata()
+    return (bundle, metadata) if metadata else bundle
 
 
 @contextmanager
@@ -73,19 +75,20 @@ class _View:
         self.panel: Panel | None = None
         self.may_open = front.attended and not recording.options.static
         self._closed = threading.Event()
-        OPEN_PANELS.release()
+
+    def is_empty(self) -> bool:
+        return not (self.recording.prints or self.recording.series or self.recording.poll)
 
     def wants_panel(self) -> bool:
-        return self.may_open and bool(self.recording.prints or self.recording.series or self.recording.poll)
+        return self.may_open and not self.is_empty()
 
     def open_panel(self) -> None:
-        if self.wants_panel():
-            self.may_open = False
-            with guarded(self.recording, "opening the panel"):
-                from tfnb.view.panel import Panel
+        self.may_open = False
+        with guarded(self.recording, "opening the panel"):
+            from tfnb.view.panel import Panel
 
-                self.panel = Panel(self.recording)
-                OPEN_PANELS.add(self.front, self._close)
+            self.panel = Panel(self.recording)
+            OpenPanels.of(self.front.shell).add(self.front, self.close_panel)
 
     def refresh(self) -> None:
         if (panel := self.panel) is not None:
@@ -120,7 +123,11 @@ class _View:
                 bundle[WIDGET_MIME_TYPE] = {"model_id": model_id, "version_major": 2, "version_minor": 0}
         return {"text/plain": text_report(recording), **bundle}
 
-    def _close(self) -> None:
+    def metadata(self) -> Bundle:
+        panel = self.panel
+        return panel.output_metadata() if panel is not None and self.front.plain_widgets else {}
+
+    def close_panel(self) -> None:
         self._closed.set()
         panel, self.panel = self.panel, None
         if panel is not None:
@@ -148,21 +155,26 @@ class _Output:
         if not view.front.streams:
             yield
             return
+        if view.may_open and view.front.plain_widgets:
+            # Here, not on the background thread at the first print. The first widget of a session sets up
+            # Colab's support for all of them, and only for the thread that makes it.
+            view.open_panel()
         with guarded(view.recording, "showing the run"):
             self._publish(view.bundle(charts=False))
-        publisher = view.front.shell.display_pub
-        publisher.register_hook(self._note_clearing)
         thread = _in_background(self._keep_up)
         try:
-            yield
+            with self._noting_clears(view.front.shell.display_pub):
+                yield
         finally:
             self._done.set()
-            publisher.unregister_hook(self._note_clearing)
             thread.join()
 
     def finish(self) -> None:
         view = self._view
-        view.open_panel()
+        if view.is_empty():
+            view.close_panel()
+        elif view.may_open:
+            view.open_panel()
         view.refresh()
         bundle = view.bundle()
         if self._shown and (self._cleared or not view.front.honours_updates):
@@ -200,15 +212,29 @@ class _Output:
         if not self._done.is_set():
             self._publish(view.bundle(charts=False))
 
-    def _note_clearing(self, message: dict[str, Any]) -> dict[str, Any]:
-        self._cleared |= message["header"]["msg_type"] == "clear_output"
-        return message
+    @contextmanager
+    def _noting_clears(self, publisher: Any) -> Iterator[None]:
+        """The publisher's hooks would not do: each hears one thread, and on Colab's ipykernel no clearing."""
+        original = publisher.clear_output
+
+        def clear_output(wait: bool = False) -> None:
+            self._cleared = True
+            original(wait)
+
+        publisher.clear_output = clear_output
+        try:
+            yield
+        finally:
+            publisher.clear_output = original
 
     def _publish(self, bundle: Bundle) -> None:
         if (shell := self._view.front.shell) is None:
             print(bundle["text/plain"])
         else:
-            shell.display_pub.publish(bundle, transient={"display_id": self._id}, update=self._shown)
+            metadata = self._view.metadata()
+            shell.display_pub.publish(
+                bundle, metadata, transient={"display_id": self._id}, update=self._shown
+            )
             self._shown = True
 
 

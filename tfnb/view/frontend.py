@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import linecache
+import re
 import sys
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import distributions
 from typing import Any
+
+from tfnb.record.source import in_cell
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,29 +22,60 @@ class FrontEnd:
     streams: bool = False  # Output can be sent while a cell runs, and replaced later.
     honours_updates: bool = False  # It is known to show the replacement. A console never does.
     attended: bool = False  # Somebody is there to use a widget.
-    plain_widgets: bool = False  # It shows widgets but can't run tfnb's extension: VS Code and Colab.
+    plain_widgets: bool = False  # It shows widgets but can't run tfnb's extension.
     request: str | None = None
     cell: str | None = None
     deleted_cells: tuple[str, ...] = ()
 
 
 def front_end() -> FrontEnd:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is None:
+    if (shell := _shell()) is None:
         return FrontEnd()
     if not hasattr(shell, "get_parent"):
         return FrontEnd(shell, html="text/html" in shell.display_formatter.active_types)
     request = shell.get_parent() or {}
     metadata = request.get("metadata") or {}
-    cell = metadata.get("cellId") or (metadata.get("colab") or {}).get("cell_id")
+    # JupyterLab sends a cell's saved metadata, which has a "colab" entry too if Colab ever ran the notebook.
+    colab_cell = (metadata.get("colab") or {}).get("cell_id")
+    cell = metadata.get("cellId") or colab_cell
     attended = request.get("content", {}).get("allow_stdin", True)  # nbconvert and papermill say False.
     return FrontEnd(
         shell,
-        streams=hasattr(shell.display_pub, "register_hook"),  # `%%capture` swaps the publisher.
+        streams=hasattr(shell.display_pub, "session"),  # `%%capture` swaps the publisher.
         honours_updates=cell is not None or not attended,
         attended=attended,
-        plain_widgets="__vsc_ipynb_file__" in shell.user_ns or "colab" in metadata,
+        plain_widgets=colab_cell is not None or _is_vs_code(shell, cell) or _has_jupyterlab_3(),
         request=request.get("header", {}).get("msg_id"),
         cell=cell,
         deleted_cells=tuple(metadata.get("deletedCells") or ()),
     )
+
+
+def execution_count(file: str) -> int | None:
+    """The number of the latest execution that was compiled under the name `file`, if there is one."""
+    if (shell := _shell()) is None:
+        return None
+    if hasattr(shell.compile, "format_code_name"):
+        name = shell.compile.format_code_name(file)
+        found = re.search(r"\d+", name[1]) if name else None
+        return int(found[0]) if found else None
+    # IPython 7 keeps no such table, but its history is numbered by execution.
+    code = "".join(linecache.getlines(file)).strip() if in_cell(file) else ""
+    history = enumerate(shell.history_manager.input_hist_parsed)
+    return max((count for count, entry in history if code and entry.strip() == code), default=None)
+
+
+def _shell() -> Any:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def _is_vs_code(shell: Any, cell: str | None) -> bool:
+    """Its cell ids are URIs. The variable, set only in kernels that it starts, covers widgets' callbacks."""
+    return str(cell).startswith("vscode-notebook-cell:") or "__vsc_ipynb_file__" in shell.user_ns
+
+
+@cache
+def _has_jupyterlab_3() -> bool:
+    """Whether that is what is installed, as on Kaggle. Its requests look just like those of JupyterLab 4."""
+    installed = next(iter(distributions(name="jupyterlab")), None)
+    return installed is not None and installed.version.startswith("3.")

@@ -5,7 +5,12 @@ import type { Encoded, Request, State, Update } from './protocol';
 
 /** As much of JupyterLab's kernel connection as is needed. Other front ends have none to offer. */
 interface Kernel {
-  requestDebug?(content: object): { done: Promise<{ content: { success?: boolean } }> };
+  requestDebug?(content: object): Future;
+}
+
+interface Future {
+  onReply: (reply: { content: { success?: boolean } }) => void;
+  dispose(): void;
 }
 
 export interface Receiver {
@@ -96,10 +101,11 @@ export class Connection {
       return false;
     }
     const request = { type: 'request', seq: this.count, command: 'tfnbRequest' };
-    kernel.requestDebug({ ...request, arguments: { ...message, panel } }).done.then(
-      reply => this.setControl(reply.content.success ? 'open' : 'closed'),
-      () => this.setControl('closed')
-    );
+    const future = kernel.requestDebug({ ...request, arguments: { ...message, panel } });
+    future.onReply = reply => {
+      future.dispose(); // It would wait for the kernel to say that it is idle, which it does not.
+      this.setControl(reply.content.success ? 'open' : 'closed');
+    };
     // A server may let only widget messages through.
     this.timers.push(setTimeout(() => this.control === 'untried' && this.setControl('closed'), LOST_MS));
     return true;

@@ -4,6 +4,10 @@ Widget messages wait in the shell channel until the cell ends. The control chann
 debug protocol that travels on it allows commands of one's own. A subshell would not wait either, but each
 message to one flushes the running cell's pyplot figures, takes over the output of its threads, and makes the
 front end show the kernel as idle.
+
+The kernel ends every control request by announcing that it is idle. JupyterLab 4.2 and earlier believe that
+even while a cell runs, and so do older servers, which may then cull the kernel. So a panel's requests are
+taken off the channel before the kernel sees them, and get a reply but no status.
 """
 
 from __future__ import annotations
@@ -17,52 +21,64 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 
 COMMAND = "tfnbRequest"
-_MESSAGE = "debug_request"
 
 Answer = Callable[[dict[str, Any]], None]
 
 
-class _Door:
-    """Takes the panels' requests out of a kernel's debug requests, and passes the others on."""
+class _RequestRouter:
+    """Stands in for a kernel's `process_control`: panels get their requests, and the kernel all others."""
 
     def __init__(self, kernel: Any) -> None:
         self.listeners: dict[str, Answer] = {}
-        self.debugger = kernel.control_handlers[_MESSAGE]
-        self._session = kernel.session
+        self.original = kernel.process_control
+        self._session, self._stream = kernel.session, kernel.control_stream
 
-    def __call__(self, stream: Any, identity: Any, message: dict[str, Any]) -> Any:
+    async def __call__(self, frames: list[Any]) -> None:
+        identity, parts = self._session.feed_identities(frames, copy=False)
+        if not self._is_for_a_panel(parts):
+            await self.original(frames)
+            return
+        message = self._session.deserialize(parts, copy=False)
         content = message["content"]
-        if content.get("command") != COMMAND:
-            return self.debugger(stream, identity, message)
         answer = self.listeners.get(content["arguments"]["panel"])
         reply = {"type": "response", "request_seq": content["seq"], "command": COMMAND}
-        self._session.send(stream, "debug_reply", reply | {"success": bool(answer)}, message, identity)
+        self._session.send(self._stream, "debug_reply", reply | {"success": bool(answer)}, message, identity)
         if answer is not None:
             # Not on this thread, which must stay free for interrupts and the debugger.
             threading.Thread(
                 target=answer, args=[content["arguments"]], name="tfnb-answer", daemon=True
             ).start()
-        return None
+
+    def _is_for_a_panel(self, parts: list[Any]) -> bool:
+        """Whether this is a well-formed request of a panel's. An error here would end the control thread."""
+        try:
+            # This checks the signature without using it up, so the message can be read again.
+            message = self._session.deserialize(parts, content=False, copy=False)
+            match message["msg_type"], self._session.unpack(message["content"]):
+                case "debug_request", {"command": command, "seq": _, "arguments": {"panel": str()}}:
+                    return bool(command == COMMAND)
+        except Exception:
+            pass  # The kernel logs what it cannot read.
+        return False
 
 
 @contextmanager
 def listening(answer: Answer) -> Iterator[str]:
     """Gives an address whose requests go to `answer`; an empty one if this kernel has no control channel.
 
-    The last listener to leave gives the kernel its own handler back.
+    The last listener to leave gives the kernel its own method back.
     """
-    kernel = getattr(get_ipython(), "kernel", None)
-    handlers = getattr(kernel, "control_handlers", {})
-    if _MESSAGE not in handlers:
+    kernel: Any = getattr(get_ipython(), "kernel", None)
+    if not hasattr(kernel, "process_control"):
         yield ""
         return
-    if not isinstance(door := handlers[_MESSAGE], _Door):
-        door = handlers[_MESSAGE] = _Door(kernel)
+    if not isinstance(router := kernel.process_control, _RequestRouter):
+        router = kernel.process_control = _RequestRouter(kernel)
     address = uuid.uuid4().hex
-    door.listeners[address] = answer
+    router.listeners[address] = answer
     try:
         yield address
     finally:
-        del door.listeners[address]
-        if not door.listeners and handlers[_MESSAGE] is door:
-            handlers[_MESSAGE] = door.debugger
+        del router.listeners[address]
+        if not router.listeners and kernel.process_control is router:
+            kernel.process_control = router.original

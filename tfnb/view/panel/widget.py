@@ -10,25 +10,36 @@ from __future__ import annotations
 import threading
 import time
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import anywidget
 import traitlets
+from anywidget._util import get_repr_metadata
 
 from tfnb.record.recording import Recording
 from tfnb.view.panel import control
 from tfnb.view.panel.parts import Parts
 from tfnb.view.panel.request import Request
 
-SHARE_OF_TIME = 0.025  # What refreshing may take from a running cell.
-LONGEST_REST = 4.0  # Seconds.
 SAVED_CHARACTERS = 60_000  # Of the state that a finished panel leaves behind.
-_SILENCE = 1.5  # Seconds after which a browser that has not spoken is taken to be unable to.
-_PAUSE = 0.25  # Seconds between the passes that complete a chart while the run goes on.
-_LIVE_PASSES = 8
-_ANSWER_SECONDS, _REFRESH_SECONDS, _PASS_SECONDS = 0.005, 0.02, 0.05  # For counting a chart's prints.
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How much time a panel may take, and how long it waits. Times are in seconds."""
+
+    share: float = 0.025  # What refreshing may take from a running cell.
+    longest_rest: float = 4.0
+    silence: float = 1.5  # A browser that has not spoken for so long is taken to be unable to.
+    pause: float = 0.25  # Between the passes that complete a chart while the run goes on.
+    live_passes: int = 8
+    # What counting a chart's prints may take: for a first answer, for a refresh, and for a further pass.
+    per_answer: float = 0.005
+    per_refresh: float = 0.02
+    per_pass: float = 0.05
 
 
 @cache
@@ -42,7 +53,8 @@ class Panel(anywidget.AnyWidget):
     snapshot = traitlets.Dict().tag(sync=True)
     address = traitlets.Unicode().tag(sync=True)  # On the control channel; empty if there is none.
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, pace: Pace | None = None) -> None:
+        self._pace = pace or Pace()
         self._esm, self._css = _static("index.js"), _static("index.css")
         self._turn, self._exits = threading.RLock(), ExitStack()
         self._parts: Parts | None = Parts(recording)
@@ -56,23 +68,27 @@ class Panel(anywidget.AnyWidget):
         self._exits.callback(self.layout.close)
         self.on_msg(lambda _widget, message, _buffers: self.answer(message))
 
+    def output_metadata(self) -> dict[str, Any]:
+        """What an output that shows this as an ordinary widget must carry. Colab draws none without it."""
+        return get_repr_metadata()
+
     def refresh(self) -> None:
         """Push what is new, in one message at most. While the run goes on, not every call does."""
         with self._turn:
             if (parts := self._parts) is None:
                 return
-            now, start = time.monotonic(), time.thread_time()
+            pace, now, start = self._pace, time.monotonic(), time.thread_time()
             running = parts.recording.outcome == "running"
             if (running and now < self._rested) or (not running and parts.are_final()):
                 return
             # A browser that can't ask for other series is sent their charts unasked.
-            spares = running and not self._heard and now - self._opened > _SILENCE
-            built = parts.build(self._request, _REFRESH_SECONDS, spares)
+            spares = running and not self._heard and now - self._opened > pace.silence
+            built = parts.build(self._request, pace.per_refresh, spares)
             if self._heard:
                 self._push(built, resume=None if running or parts.complete else 0)
             else:
                 self.snapshot = built if running else _fit(built)
-            self._rested = now + min((time.thread_time() - start) / SHARE_OF_TIME, LONGEST_REST)
+            self._rested = now + min((time.thread_time() - start) / pace.share, pace.longest_rest)
 
     def answer(self, message: dict[str, Any]) -> None:
         """Reply to a browser's request.
@@ -83,16 +99,17 @@ class Panel(anywidget.AnyWidget):
         with self._turn:
             if (parts := self._parts) is None:
                 return
+            pace = self._pace
             self._request, passes = Request.parse(message["request"]), message["passes"]
             if message["fresh"] or not self._heard:
                 self._sent = {}
-            built = parts.build(self._request, _PASS_SECONDS if passes else _ANSWER_SECONDS)
+            built = parts.build(self._request, pace.per_pass if passes else pace.per_answer)
             resume: float | None = None if parts.complete else 0
             if resume is not None and parts.recording.outcome == "running":
-                resume = _PAUSE if passes < _LIVE_PASSES else None  # Prints may outrun any number of passes.
+                resume = pace.pause if passes < pace.live_passes else None  # Prints may outrun all passes.
             self._push(built, answered=message["serial"], resume=resume)
             self._heard, self.snapshot = True, {}
-            self._rested = max(self._rested, time.monotonic() + 2 * _PAUSE)
+            self._rested = max(self._rested, time.monotonic() + 2 * pace.pause)
 
     def close(self) -> None:
         """Take the panel off the page, and let go of the recording."""
