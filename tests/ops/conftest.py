@@ -3,24 +3,28 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from tfnb.ops import identity
+from tfnb import tensor_hash
+from tfnb.ops import library
+
+
+def choose(way, monkeypatch):
+    assert library.is_registered(), "Build it with `python kernels_cc/build.py`."
+    if way == "callback":
+        tensor_hash(tf.ones(1))  # The formatting code is loaded once, for all later tests too.
+        monkeypatch.setenv("TFNB_NO_NATIVE", "1")
 
 
 @pytest.fixture(params=["native", "callback"])
 def graph_op(request, monkeypatch):
     """Makes graphs print through the native op, and then as they do where there is none."""
-    assert identity._NATIVE_OP is not None, "Build it with `python kernels_cc/build.py`."
-    if request.param == "callback":
-        monkeypatch.setattr(identity, "_NATIVE_OP", None)
+    choose(request.param, monkeypatch)
     return request.param
 
 
 @pytest.fixture(params=["eager", "native", "callback"])
 def run_as(request, monkeypatch):
     """A decorator that runs a function in each of the three ways that PrintIdentity can print."""
-    assert identity._NATIVE_OP is not None, "Build it with `python kernels_cc/build.py`."
-    if request.param == "callback":
-        monkeypatch.setattr(identity, "_NATIVE_OP", None)
+    choose(request.param, monkeypatch)
     return (lambda function: function) if request.param == "eager" else tf.function(autograph=False)
 
 

@@ -9,9 +9,10 @@ import pytest
 import tensorflow as tf
 
 import tfnb
+from tests.ops.conftest import choose
 from tests.ops.golden import GOLDEN
 from tfnb import print_identity, tensor_hash
-from tfnb.ops import identity, library
+from tfnb.ops import library
 from tfnb.ops.printing import is_python_print, listening
 from tfnb.stats.text import DTYPES, PythonText
 
@@ -241,7 +242,7 @@ def test_the_op_has_a_gpu_kernel_that_takes_host_memory():
 def test_a_listener_gets_the_whole_tensor_and_may_take_standard_output_but_no_file(
     trace, monkeypatch, out, capfd
 ):
-    monkeypatch.setattr(identity, "_NATIVE_OP", None)
+    choose("callback", monkeypatch)
 
     def step(x):
         print_identity(x, "shown", hash=True)

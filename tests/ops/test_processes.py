@@ -44,6 +44,45 @@ def test_processes_write_whole_lines_to_one_file_and_one_pipe_and_lose_none_at_a
     assert lines == wanted + Counter({"Tensor(last): 0 \n": 2})
 
 
+def test_eager_and_graph_lines_of_one_process_do_not_mix_in_a_pipe():
+    script = f"""
+        from concurrent.futures import ThreadPoolExecutor
+        import tensorflow as tf
+        from tfnb import print_identity
+
+        def step(way, value):
+            print_identity(tf.fill([{LENGTH}], value), way)
+
+        graph = tf.function(step).get_concrete_function("graph", tf.constant(0))
+        with ThreadPoolExecutor(4) as pool:
+            for value in range({5 * ROUNDS}):
+                pool.submit(step, "eager", value)
+                pool.submit(graph, value=tf.constant(value))
+    """
+    wanted = {
+        f"Tensor({way}): {f'{value} ' * LENGTH}" for way in ("graph", "eager") for value in range(5 * ROUNDS)
+    }
+    lines = output_of(script).splitlines()
+    assert (len(lines), sum(line in wanted for line in set(lines))) == (len(wanted), len(wanted))
+
+
+def test_a_print_that_is_stopped_half_way_does_not_hold_up_that_of_another_thread():
+    script = """
+        import sys, threading
+        from tfnb import print_identity
+
+        def wait_for_another_print(frame, event, function):
+            if event == "c_call" and function == sys.stdout.flush:
+                sys.setprofile(None)
+                (other := threading.Thread(target=print_identity, args=(2, "other"), daemon=True)).start()
+                other.join(60)
+
+        sys.setprofile(wait_for_another_print)
+        print_identity(1, "stopped")
+    """
+    assert output_of(script).splitlines() == ["Tensor(other): 2 ", "Tensor(stopped): 1 "]
+
+
 @pytest.fixture(scope="module")
 def later_process(tmp_path_factory):
     """Loads a SavedModel that holds the op, reloads tfnb's modules, and then runs out of room in a file."""

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from tfnb.ops.identity import checked_options, print_identity
+from tfnb.ops.dispatch import checked_options, print_tensor
+from tfnb.ops.tracing import unconverted
 
 if TYPE_CHECKING:
 
@@ -52,9 +53,10 @@ class PrintIdentity(Layer):
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "msg": self.msg, "filename": self.filename, "hash": self.hash}
 
+    @unconverted
     def _print(self, inputs: Any, msg: str) -> Any:
         if not tf.nest.is_nested(inputs):
-            return None if inputs is None else print_identity(inputs, msg, self.filename, self.hash)
+            return None if inputs is None else print_tensor(inputs, msg, self.filename, self.hash)
         keys = _paths(inputs, msg)
         pairs = zip(tf.nest.flatten(inputs), keys, strict=True)
         return tf.nest.pack_sequence_as(inputs, [self._print(tensor, key) for tensor, key in pairs])

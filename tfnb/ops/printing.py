@@ -9,19 +9,16 @@ from __future__ import annotations
 import os
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from tfnb.ops.stdout import locked, show
 from tfnb.stats.text import format_values, hash_values
-
-if sys.platform != "win32":
-    import fcntl
 
 NODE_NAME = "PrintIdentityInPython"
 
@@ -59,7 +56,6 @@ class Printed:
 Listener = Callable[[Printed], bool]
 
 _LISTENERS: list[Listener] = []
-_STDOUT_LOCK = threading.RLock()
 
 
 @contextmanager
@@ -93,44 +89,18 @@ def write(printed: Printed) -> None:
     if printed.path:
         _append(printed.path, printed.line)
     elif sys.stdout is not None:
-        _show(sys.stdout, printed.line)
+        show(sys.stdout, printed.line)
 
 
 def _append(path: str, line: bytes) -> None:
-    with open(path, "ab", buffering=0) as file, _locked(file, "flock") as locked:
+    with open(path, "ab", buffering=0) as file, locked(file, "flock") as alone:
         start = os.fstat(file.fileno()).st_size
         rest = memoryview(line)
         try:
             while rest:
                 rest = rest[file.write(rest) :]
         except BaseException:
-            if locked:
+            if alone:
                 with suppress(OSError):
                     file.truncate(start)  # Half a line would swallow the next one.
             raise
-
-
-def _show(stream: IO[str], line: bytes) -> None:
-    # Workers inherit one open standard output, to which `flock` would admit them all.
-    with _STDOUT_LOCK, _locked(stream, "lockf"):
-        stream.flush()
-        if (binary := getattr(stream, "buffer", None)) is not None:
-            binary.write(line)
-        else:
-            stream.write(line.decode(errors="replace"))
-        stream.flush()
-
-
-@contextmanager
-def _locked(file: IO[Any], function: str) -> Iterator[bool]:
-    """Hold one of `fcntl`'s locks on a file. Gives false, and goes on, where there are no locks."""
-    locked = False
-    if sys.platform != "win32":
-        with suppress(OSError, TypeError, ValueError):  # The last two: a stream with no descriptor.
-            getattr(fcntl, function)(file, fcntl.LOCK_EX)
-            locked = True
-    try:
-        yield locked
-    finally:
-        if locked:
-            getattr(fcntl, function)(file, fcntl.LOCK_UN)

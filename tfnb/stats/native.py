@@ -7,10 +7,15 @@ import os
 from pathlib import Path
 
 
+def turned_off() -> bool:
+    """Whether `TFNB_NO_NATIVE` asks for Python in place of compiled code."""
+    return bool(os.environ.get("TFNB_NO_NATIVE"))
+
+
 def library_path(name: str) -> Path | None:
     """The library `summary`, `text` or `op`; None if it is absent or `TFNB_NO_NATIVE` is set."""
     path = Path(__file__).parent / "lib" / f"libtfnb_{name}.so"
-    return path if path.is_file() and not os.environ.get("TFNB_NO_NATIVE") else None
+    return path if path.is_file() and not turned_off() else None
 
 
 def load(name: str) -> ctypes.CDLL | None:
