@@ -15,7 +15,6 @@ from PIL import Image
 
 import tfnb
 from tests.files.making import made, making
-from tfnb.diagnose.divergence import elements
 from tfnb.stats import sketch_of
 from tfnb.stats.text import format_values, hash_values
 from tfnb.view import overlay
@@ -120,9 +119,9 @@ def test_each_way_of_differing_is_named(a, b, kind, said):
     st.sampled_from([0, 1e-2, 2]),
 )
 def test_the_elements_that_differ_are_those_that_numpy_finds_not_close(pair, rtol, atol):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(elements, "_BLOCK", 5)
-        first = tfnb.compare(made({"x": pair[0]}), made({"x": pair[1]}), rtol=rtol, atol=atol).first
+    # Large tensors are compared block by block, so the halves are set far apart.
+    pair = np.hstack([pair[:, :6], np.zeros((2, 1 << 18)), pair[:, 6:]])
+    first = tfnb.compare(made({"x": pair[0]}), made({"x": pair[1]}), rtol=rtol, atol=atol).first
     far = np.flatnonzero(~np.isclose(*pair, rtol=rtol, atol=atol, equal_nan=True))
     assert ((first.count, first.indices) if first else (0, ())) == (far.size, tuple((n,) for n in far[:5]))
 

@@ -13,7 +13,7 @@ from tfnb.record.recording import Recording
 from tfnb.record.series import Series
 
 if TYPE_CHECKING:
-    from tfnb.diagnose.training import TrainingReport
+    from tfnb.view.training import TrainingReport
 
 
 class Run(Mapping[str, Series]):
@@ -43,7 +43,7 @@ class Run(Mapping[str, Series]):
         """The report on the watched model, if there was one."""
         if (findings := self._recording.training) is None:
             return None
-        from tfnb.diagnose.training import TrainingReport
+        from tfnb.view.training import TrainingReport
 
         return TrainingReport(**vars(findings))
 

@@ -19,9 +19,9 @@ from tfnb.capture.private.sessions import is_in_branch
 from tfnb.capture.sessions.reach import ancestors, took_effect, update_ops
 from tfnb.capture.watch.restoring import restored
 from tfnb.capture.watch.watcher import Watcher
-from tfnb.diagnose.training import History, TrainingReport, judge, same
+from tfnb.diagnose.training import History, judge, same
 from tfnb.record.options import parse_count
-from tfnb.view.training import training_html, training_text, updates_html, updates_text
+from tfnb.view.training import TrainingReport, training_html, training_text, updates_html, updates_text
 
 __all__ = [
     "check_training",

@@ -1,5 +1,6 @@
 """Runs made by hand, and a plain description of a run for comparing two."""
 
+import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple
 
@@ -25,14 +26,14 @@ class Maker:
 
 
 @contextmanager
-def making(logdir=None, **options):
+def making(logdir=None, limits=None, **options):
     """A capture in all but TensorFlow's part."""
     maker = Maker(**options)
     with ExitStack() as stack:
         if logdir is not None:
             from tfnb.files.writing import stream
 
-            stack.enter_context(stream(maker.recorder, logdir))
+            stack.enter_context(stream(maker.recorder, logdir, limits))
         stack.callback(maker.recorder.finish)
         yield maker
 
@@ -43,6 +44,11 @@ def made(*prints, **options):
         for values in prints:
             maker(**values)
     return maker.run
+
+
+def advance_clock(monkeypatch, seconds):
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + seconds)
 
 
 def described(run, digits=17):

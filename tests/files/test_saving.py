@@ -15,7 +15,7 @@ from hypothesis.extra import numpy as nps
 import tfnb
 from tests.files.making import described, made, making
 from tests.files.sample import sample
-from tfnb.files.events import container
+from tfnb.files.events.encoder import Encoder, Item
 from tfnb.run import recording_of
 
 FIXTURE = Path(__file__).parent / "version1"
@@ -83,13 +83,12 @@ def test_rare_types_come_back(tmp_path):
     assert values == [[1, -2], [1, 1], ["é".encode(), b""]]
 
 
-def test_values_larger_than_a_parcel_are_written_in_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(container, "_PARCEL_BYTES", 1000)
+def test_values_larger_than_a_parcel_are_written_in_parts(tmp_path):
     rng = np.random.default_rng(0)
-    run = made(*({"a": rng.normal(size=n), "b": rng.normal(size=700)} for n in (3, 125, 5000, 0, 1)))
+    run = made(*({"a": rng.normal(size=n), "b": rng.normal(size=700)} for n in (3, 1 << 19, 3_000_000, 0, 1)))
     run.save(tmp_path)
     assert described(tfnb.load(tmp_path)) == described(run)
-    assert max(len(record.numpy()) for record in tf.data.TFRecordDataset(str(only_file(tmp_path)))) < 4000
+    assert max(len(record.numpy()) for record in tf.data.TFRecordDataset(str(only_file(tmp_path)))) < 9e6
 
 
 def test_a_thinned_run_comes_back_with_its_counts_and_the_gap_in_its_log(tmp_path):
@@ -165,10 +164,14 @@ def test_a_stored_type_can_never_make_python_objects(tmp_path):
 
 
 @pytest.fixture
-def parcelled(tmp_path, monkeypatch):
+def parcelled(tmp_path):
     """A file of twenty prints, each in a parcel of its own."""
-    monkeypatch.setattr(container, "_PARCEL_ENTRIES", 1)
-    made(*({"x": n} for n in range(20))).save(tmp_path)
+    run = made(*({"x": n} for n in range(20)))
+    encoder = Encoder(recording_of(run), str(tmp_path))
+    for record in run["x"]:
+        encoder.print(record.tick, "", [Item(run["x"], record, record.value)])
+        encoder.outlet.flush()
+    encoder.end()
     return only_file(tmp_path)
 
 

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import tfnb
-from tests.files.making import described, made, making
-from tfnb.files.events import container, encoder, following, journal
+from tests.files.making import advance_clock, described, made, making
+from tfnb.files.events import container, encoder
+from tfnb.files.events.journal import Limits
 from tfnb.record.failure import Failure
 from tfnb.record.source import Source
 from tfnb.run import recording_of
@@ -57,11 +58,12 @@ def test_the_file_has_every_print_though_memory_was_thinned(tmp_path):
     assert (run.text.split(), run.notices) == ([str(step) for step in range(3000)], [])
 
 
-def test_large_values_are_rationed_but_those_that_matter_are_stored(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "DEFAULT_MEMORY", 1)
+@pytest.mark.parametrize("masked_from", [300, 0, 101])
+def test_large_values_are_sampled_but_those_that_matter_are_stored(tmp_path, masked_from):
     values = np.random.default_rng(0).normal(size=(300, 10_000))
+    values[masked_from:, 2] = -np.inf
     values[200:, 5] = np.nan
-    with making(tmp_path, memory=1_000_000) as maker:
+    with making(tmp_path, Limits(value_bytes=1), memory=1_000_000) as maker:
         for value in values:
             maker(w=value)
     series = tfnb.load(tmp_path)["w"]
@@ -71,7 +73,9 @@ def test_large_values_are_rationed_but_those_that_matter_are_stored(tmp_path, mo
     assert len(stored) < 75
     assert all(series[n].value.tobytes() == values[n].tobytes() for n in stored)
     assert series[151].value is None
-    assert series[151].histogram()[:, 2].tolist() == np.histogram(values[151], 30)[0].tolist()
+    finite = values[151][np.isfinite(values[151])]
+    assert series[151].histogram()[:, 2].tolist() == np.histogram(finite, 30)[0].tolist()
+    assert series[200].stats.first_nan == (5,)
 
 
 @pytest.mark.parametrize("pause", [0, 0.4])
@@ -103,17 +107,17 @@ def test_a_folder_is_followed_until_its_writer_ends(tmp_path):
     assert recording.poll is None
 
 
-def test_a_file_that_arrives_a_few_bytes_at_a_time_is_followed_to_the_same_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(container, "_PARCEL_BYTES", 500)
-    original = made(*({"w": np.arange(100.0) + n} for n in range(5)))
+@pytest.mark.parametrize(("size", "piece"), [(100, 101), (600_000, 1_000_003)])
+def test_a_file_that_arrives_piece_by_piece_is_followed_to_the_same_run(tmp_path, size, piece):
+    original = made(*({"w": np.arange(float(size)) + n} for n in range(5)))
     original.save(tmp_path / "whole")
     (whole,) = (tmp_path / "whole").iterdir()
     content = whole.read_bytes()
     (copy := tmp_path / "copy" / whole.name).parent.mkdir()
     with copy.open("wb", buffering=0) as file:
         run = tfnb.load(copy.parent)
-        for start in range(0, len(content), 101):
-            file.write(content[start : start + 101])
+        for start in range(0, len(content), piece):
+            file.write(content[start : start + piece])
             recording_of(run).poll()
     assert described(run) == described(original)
 
@@ -135,20 +139,20 @@ def test_polling_an_idle_folder_changes_nothing_and_holds_no_file_open(tmp_path)
 
 
 def test_a_silent_writer_is_given_up_for_dead_until_it_speaks_again(tmp_path, monkeypatch):
-    with making(tmp_path) as maker:
+    with making(tmp_path, Limits(heartbeat_seconds=3600)) as maker:
+        maker("The writer's last word.")
         run = tfnb.load(tmp_path)
-        monkeypatch.setattr(following, "SILENT_SECONDS", 0.3)
+        follow(run, lambda: run.text)
+        advance_clock(monkeypatch, 60)
         follow(run, lambda: recording_of(run).outcome == "interrupted")
         assert "was killed" in run.notices[0].message
-        monkeypatch.setattr(following, "SILENT_SECONDS", 60)
         maker(x=1)
         follow(run, lambda: "x" in run)
         assert (recording_of(run).outcome, run.notices) == ("running", [])
 
 
-def test_a_writer_with_nothing_to_print_still_shows_that_it_lives(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "HEARTBEAT_SECONDS", 0.01)
-    with making(tmp_path):
+def test_a_writer_with_nothing_to_print_still_shows_that_it_lives(tmp_path):
+    with making(tmp_path, Limits(heartbeat_seconds=0.01)):
         run, sizes = tfnb.load(tmp_path), set()
         follow(run, lambda: sizes.add(next(tmp_path.iterdir()).stat().st_size) or len(sizes) > 3)
 
@@ -215,14 +219,20 @@ def test_a_relative_logdir_stays_where_it_was_when_the_code_changes_folder(tmp_p
 def test_a_disk_that_hangs_holds_neither_the_run_nor_its_prints_and_the_loss_is_counted(
     tmp_path, monkeypatch
 ):
-    flowing, flush = threading.Event(), container.Outlet.flush
-    monkeypatch.setattr(journal, "STALL_SECONDS", 0.2)
-    with making(tmp_path) as maker:
-        monkeypatch.setattr(container.Outlet, "flush", lambda outlet: flowing.wait() and flush(outlet))
+    flowing, flushed, flush = threading.Event(), threading.Semaphore(0), container.Outlet.flush
+
+    def hanging(outlet):
+        flowing.wait()
+        flush(outlet)
+        flushed.release()
+
+    with making(tmp_path, Limits(stall_seconds=0.2)) as maker:
+        monkeypatch.setattr(container.Outlet, "flush", hanging)
         for step in range(5000):
             maker(x=step)
-        monkeypatch.setattr(journal, "STALL_SECONDS", 60)
         flowing.set()
+        for _ in range(2):  # By the second flush, the writer has moved again.
+            assert flushed.acquire(timeout=60)
     run = tfnb.load(tmp_path)
     assert (run["x"].count, len(maker.run["x"])) == (5000, 5000)
     assert len(run["x"]) <= 2100

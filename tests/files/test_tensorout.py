@@ -1,9 +1,11 @@
 """Reading PrintIdentity's files. Lines are written here with Python's own `%`, not by the product."""
 
+import itertools
 import json
 import re
 import subprocess
 import sys
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -14,8 +16,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import tfnb
-from tfnb.files import progress
-from tfnb.files.tensorout import lines, reader
+from tfnb.files.tensorout import reader
 from tfnb.run import Run
 from tfnb.stats.text import format_values
 
@@ -191,10 +192,12 @@ def test_a_counter_starts_no_series_but_numbers_that_come_back_do(opened):
     }
 
 
-def test_endless_messages_share_one_series(opened, monkeypatch):
-    monkeypatch.setattr(reader, "MAX_NAMES", 3)
-    run = opened("".join(line(f"x{n}", 0.5) for n in range(10)))
-    assert [(name, len(series)) for name, series in run.items()][2:] == [("x2", 1), ("other messages", 7)]
+def test_endless_messages_share_one_series(opened):
+    run = opened("".join(line(f"x{n}", 0.5) for n in range(10_007)))
+    assert [(name, len(series)) for name, series in run.items()][9_999:] == [
+        ("x9999", 1),
+        ("other messages", 7),
+    ]
     assert [notice.code for notice in run.notices] == ["thinned"]
 
 
@@ -233,22 +236,23 @@ def test_complex_numbers_are_read(opened):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
-def test_a_long_line_is_read_in_pieces_as_if_whole(opened, monkeypatch, dtype):
-    values = np.append(np.zeros(100), np.random.default_rng(0).normal(size=500) * 100).astype(dtype)
-    text = line("x", values) + line("y", values)[:-300] + "\n" + line("x", values)
-    whole = opened(text)
-    monkeypatch.setattr(lines, "PIECE", 64)
-    pieces = opened(text)
-    assert (data(pieces), flagged(pieces)) == (data(whole), flagged(whole))
+def test_a_long_line_is_read_in_pieces_as_if_whole(opened, dtype):
+    zeros, noise = np.zeros(600_000), np.random.default_rng(0).normal(size=200_000) * 100  # A megabyte each.
+    values = np.append(zeros, noise).astype(dtype)
+    text = line("x", values)
+    pieces = opened(text + text.replace("(x)", "(y)")[:-300].rstrip() + "\n" + text)
+    assert (list(pieces), len(pieces["x"]), flagged(pieces)) == (["x"], 2, [2])
+    for record in pieces["x"]:
+        np.testing.assert_allclose(record.value, values, rtol=1e-9)
     assert pieces["x"][1].dtype == values.dtype.name
 
 
-def test_a_line_beyond_the_budget_gives_whole_statistics_without_being_held(opened, monkeypatch):
-    monkeypatch.setattr(lines, "PIECE", 1 << 14)
-    monkeypatch.setattr(reader, "_SPOOLED_BYTES", 1 << 14)
-    values = np.random.default_rng(0).normal(size=250_000).astype(np.float32)
-    values[200_000] = np.nan
-    text = line("x", values).encode()
+def test_a_line_beyond_the_budget_gives_whole_statistics_without_being_held(opened):
+    good = np.random.default_rng(0).normal(size=250_000).astype(np.float32)
+    bad = np.where(np.arange(good.size) == 200_000, np.float32("nan"), good)
+    values = np.concatenate([*[good] * 23, bad])
+    numbers = [line("x", part).removeprefix("Tensor(x): ")[:-1] for part in (good, bad)]
+    text = f"Tensor(x): {numbers[0] * 23}{numbers[1]}\n".encode()
     tracemalloc.start()
     try:
         run = opened(text, memory=100_000)
@@ -257,7 +261,8 @@ def test_a_line_beyond_the_budget_gives_whole_statistics_without_being_held(open
         tracemalloc.stop()
     record, finite = run["x"][0], values[np.isfinite(values)].astype(np.float64)
     assert peak < values.nbytes
-    assert (record.value, record.shape, record.stats.first_nonfinite) == (None, (250_000,), (200_000,))
+    assert (record.value, record.shape, record.stats.first_nonfinite) == (None, (6e6,), (5_950_000,))
+    assert record.stats.first_nan == (5_950_000,)
     assert (record.stats.mean, record.stats.std) == pytest.approx((finite.mean(), finite.std()))
     assert record.histogram()[:, 2].tolist() == np.histogram(finite, 30)[0].tolist()
     assert [notice.code for notice in run.notices] == ["thinned"]
@@ -275,7 +280,7 @@ def test_a_file_beyond_the_budget_is_thinned_and_its_one_nan_is_kept(opened):
 def test_progress_shows_only_when_loading_takes_a_while_and_is_then_erased(opened, capsys, monkeypatch):
     opened(SAMPLE)
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(time, "monotonic", itertools.count(step=10).__next__)
     opened(SAMPLE)
     assert re.fullmatch(r"\rReading run.tensorout \[#+\] 100% of 0 MB\r +\r", capsys.readouterr().err)
 

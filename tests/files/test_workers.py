@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import tfnb
+from tests.files.making import advance_clock
 from tests.forked import started
-from tfnb.files.events import following
 from tfnb.run import recording_of
 
 
@@ -58,7 +58,7 @@ def test_each_worker_has_its_series_and_the_killed_one_s_nan_is_there(job):
 
 
 def test_a_killed_worker_is_reported_once_it_has_been_silent(job, monkeypatch):
-    monkeypatch.setattr(following, "SILENT_SECONDS", 0)
+    advance_clock(monkeypatch, 60)
     run = tfnb.load(job.logdir)
     assert recording_of(run).outcome == "interrupted"
     assert any(one.message.startswith("worker1: ") and "was killed" in one.message for one in run.notices)

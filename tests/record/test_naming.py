@@ -89,3 +89,29 @@ def test_a_large_nest_is_not_merged():
     rec = recorder()
     rec.print("", [Leaf("weights", ONE, path=str(i)) for i in range(400)], HERE)
     assert len(rec.recording.series) == 400
+
+
+@pytest.mark.parametrize("kind", ["print", "scalar"])
+def test_each_owner_has_its_own_series_and_later_ones_are_named_after_it(kind):
+    rec = recorder()
+    for owner, name in [(1, "train"), (2, "validation"), (3, ""), (4, "validation")] * 2:
+        rec.print("", [Leaf("loss", ONE, kind=kind, owner=owner, owner_name=name)], HERE)
+    counts = {name: series.count for name, series in rec.recording.series.items()}
+    assert counts == {"loss": 2, "loss@validation": 2, "loss#2": 2, "loss@validation#2": 2}
+
+
+@pytest.mark.parametrize(("field", "width"), [("path", 1), ("owner", 1), ("path", 100)])
+def test_keys_and_owners_that_never_repeat_are_merged_and_lose_nothing(field, width):
+    rec = recorder()
+    for i in range(0, 300 * width, width):
+        rec.print("", [Leaf("x", np.int32(n), **{field: f"id_{n}"}) for n in range(i, i + width)], HERE)
+    [merged] = rec.recording.series.values()
+    assert [record.value for record in merged] == list(range(merged.count)) == list(range(300 * width))
+    assert [notice.code for notice in rec.recording.notices] == ["thinned"]
+
+
+def test_the_weights_of_several_large_models_keep_their_series_at_every_step():
+    rec = recorder()
+    for model in ["encoder", "decoder"] * 3:
+        rec.print("", [Leaf("", ONE, path=f"{model}/w{i}") for i in range(1_000)], HERE)
+    assert [series.count for series in rec.recording.series.values()] == [3] * 2_000

@@ -1,13 +1,15 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from tests.record.feeding import HERE, THERE, feed, recorder
-from tfnb.record.failure import Failure
+from tfnb.record.failure import Explanation, Failure
 from tfnb.record.leaf import Leaf
 from tfnb.record.options import parse_options
 from tfnb.record.recorder import MAX_CARDS
+from tfnb.record.source import Source
 
 
 @pytest.mark.parametrize(
@@ -27,6 +29,40 @@ def test_a_print_that_is_not_recorded_is_not_fetched():
         rec.print("", leaves, HERE)
     assert fetched == [("w", 0), ("w", 2)]
     assert list(rec.recording.series) == ["w"]
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 3}, {"every": 2, "first": 2}, {"match": "y"}])
+def test_a_peek_foretells_whether_a_print_is_recorded(options):
+    rec, leaves = recorder(**options), [Leaf("x", np.ones(1))]
+    assert rec.wants(leaves, HERE)  # A new name leaves room for doubt.
+    rec.print("", leaves, HERE)
+    series = rec.recording.series.get("x", ())
+    for _ in range(10):
+        before, wanted = len(series), rec.wants(leaves, HERE)
+        rec.print("", leaves, HERE)
+        assert len(series) - before == wanted
+
+
+def test_a_print_whose_values_were_not_fetched_is_counted_and_not_recorded():
+    series = feed(recorder(), "x", [lambda: None, lambda: np.ones(1)])
+    assert (series.count, [record.index for record in series]) == (2, [1])
+
+
+@pytest.mark.parametrize("writeable", [False, True])
+def test_a_value_can_be_edited_only_if_it_could_when_it_was_printed(writeable):
+    value = np.ones(3)
+    value.flags.writeable = writeable
+    assert feed(recorder(), "x", [value])[0].value.flags.writeable == writeable
+
+
+def test_a_finished_run_takes_notices_and_nothing_else():
+    rec = recorder()
+    rec.finish()
+    feed(rec, "x", [1])
+    rec.fail(Failure("Assert"))
+    rec.notice("internal-error", "The disk is full.")
+    recording = rec.recording
+    assert (recording.prints, recording.series, recording.failures, len(recording.notices)) == (0, {}, [], 1)
 
 
 def test_threads_lose_no_print():
@@ -55,6 +91,26 @@ def test_a_repeated_failure_is_one_card_that_shows_the_first():
     assert [(f.occurrences, f.values) for f in rec.recording.failures] == [(3, [0]), (1, [])]
 
 
+@pytest.mark.parametrize(
+    ("conditions", "cards"),
+    [(["x < 1", "y < 1"], 2), (["x < 1", "x < 2"], 2), (["3.5 < 1", "-4e-05 < 1", "NaN < 1"], 1)],
+)
+def test_checks_of_one_line_are_told_apart_by_their_conditions_and_not_by_their_values(conditions, cards):
+    rec, line = recorder(), Source("train.py", 3, "less(x, 1), less(y, 1), less(x, 2)")
+    for condition in conditions * 2:
+        rec.fail(Failure("assert_less", source=line, explanation=Explanation(condition=condition)))
+    assert len(rec.recording.failures) == cards
+
+
+def test_a_failure_given_once_is_dropped_if_its_line_has_such_a_card():
+    rec = recorder()
+    rec.fail(Failure("assert_less", source=HERE))
+    for source, raised in [(HERE, True), (HERE, False), (THERE, True)]:
+        rec.fail(Failure("Assert", source=source, raised=raised), once=True)
+    cards = [(failure.check, failure.source, failure.occurrences) for failure in rec.recording.failures]
+    assert cards == [("assert_less", HERE, 1), ("Assert", HERE, 1), ("Assert", THERE, 1)]
+
+
 def test_endless_distinct_failures_and_notices_are_bounded_and_counted():
     rec = recorder()
     for i in range(1_000):
@@ -80,6 +136,11 @@ def test_sizes_are_read_as_people_write_them(given, size):
     assert parse_options(memory=given).memory == size
 
 
+def test_numpy_s_numbers_and_booleans_are_taken_as_python_s():
+    assert parse_options(memory=np.int64(1000), tee=np.True_) == parse_options(memory=1000, tee=True)
+    assert parse_options(memory=np.float32(1000), tee=0) == parse_options(memory=1000)
+
+
 @pytest.mark.parametrize(("given", "crop"), [(8, (8, 8)), ("8", (8, 8)), ("8x9", (8, 9)), ([8, 9], (8, 9))])
 def test_a_crop_is_one_side_or_two(given, crop):
     assert parse_options(crop=given).crop == crop
@@ -94,6 +155,11 @@ def test_a_crop_is_one_side_or_two(given, crop):
         ("first", "-1"),
         ("bins", 10**6),
         ("match", "("),
+        ("match", b"x"),
+        ("match", re.compile(b"x")),
+        ("keep_going", "no"),
+        ("tee", None),
+        ("static", 2),
         ("crop", "8x"),
         ("crop", (1, 2, 3)),
         ("memory", "lots"),

@@ -93,6 +93,17 @@ def test_values_on_both_sides_of_the_first_nan_outlast_the_rest():
     assert {76, 77} <= {record.index for record in series if record.value is not None}
 
 
+@pytest.mark.parametrize("masked", [slice(None), slice(10, 11)])
+def test_they_do_so_also_after_infinities(masked):
+    values = np.stack(list(noise(1_000, 20_000)))
+    values[masked, 2] = -np.inf
+    values[77:, 5] = np.nan
+    series = feed(recorder(memory="1MB"), "x", values)
+    assert len(series) < series.count
+    assert {76, 77} <= {record.index for record in series if record.value is not None}
+    assert (series.first_nan.index, series.first_nan.stats.first_nan) == (77, (5,))
+
+
 def test_a_budget_too_small_for_anything_still_keeps_the_ends():
     series = feed(recorder(memory=1), "x", noise(50, 5_000))
     assert (series[0].index, series[-1].index, series[-1].value) == (0, 49, None)

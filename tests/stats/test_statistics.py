@@ -180,8 +180,20 @@ def test_quantised_tensors_give_their_stored_integers():
 
 def test_stats_are_ordinary_frozen_data():
     found = stats_of(np.float32([[1, np.inf], [3, 0]]))
-    assert [type(value) for value in dataclasses.astuple(found)] == [int, *[float] * 4, *[int] * 4, tuple]
+    types = [int, *[float] * 4, *[int] * 4, tuple, type(None)]
+    assert [type(value) for value in dataclasses.astuple(found)] == types
     assert type(found.first_nonfinite[0]) is int
     assert pickle.loads(pickle.dumps(found)) == found
     with pytest.raises(dataclasses.FrozenInstanceError):
         found.min = 0
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.complex64])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("mask", [0, -np.inf])
+def test_the_first_nan_is_found_in_row_major_order_behind_any_infinities(dtype, order, mask):
+    array = np.ones((300, 400), dtype, order)
+    array[:, -1] = mask
+    assert stats_of(array).first_nan is None
+    array[[250, 251], [40, 3]] = np.nan
+    assert stats_of(array).first_nan == (250, 40)

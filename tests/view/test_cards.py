@@ -84,6 +84,12 @@ def test_the_first_nan_over_all_series_is_pointed_to_with_the_last_good_print():
     assert "Last good print: step 4 (1 … 2)" in words(card)
 
 
+def test_the_first_nan_is_pointed_to_behind_a_mask_s_infinity():
+    recording = recorded({"scores": [[-np.inf, 1.0], [-np.inf, np.nan], [-np.inf, 1.0]]})
+    assert "scores at step 1 1 of 2 elements, first at [1]" in words(parse(cards_html(recording)))
+    assert badge(recording.series["scores"]) == Badge("1 NaN at step 1", "alarm")
+
+
 def test_an_infinity_is_a_badge_and_no_alarm():
     recording = recorded({"mask": [[0.0, -np.inf, -np.inf]]})
     assert cards_html(recording) == ""

@@ -8,8 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tfnb.record.findings import Finding, Findings, Verdict
-from tfnb.view.training import training_html, training_text
+from tfnb.record.findings import Finding, Verdict
 
 # What a variable is for. "state" is anything else that a model keeps: seeds, counters, metrics.
 Role = Literal["trainable", "frozen", "statistic", "state", "untracked", "unlisted"]
@@ -54,17 +53,6 @@ _BARELY = (
     "It moved by no more than rounding error. That is normal for a bias in front of batch normalisation; "
     "elsewhere its gradient vanishes."
 )
-
-
-@dataclass(frozen=True, repr=False)
-class TrainingReport(Findings):
-    """Which variables trained and which did not, each with its likely cause. It displays as a table."""
-
-    def __repr__(self) -> str:
-        return training_text(self)
-
-    def _repr_html_(self) -> str:
-        return training_html(self)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tfnb.files import storage
 from tfnb.files.events.encoder import Encoder, Item
-from tfnb.files.events.journal import StreamingJournal, describe, report
+from tfnb.files.events.journal import Limits, StreamingJournal, describe, report
 from tfnb.record.log import Excerpt
 from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Recording
@@ -53,7 +53,7 @@ def save(recording: Recording, logdir: storage.Location) -> None:
 
 
 @contextmanager
-def stream(recorder: Recorder, logdir: storage.Location) -> Iterator[None]:
+def stream(recorder: Recorder, logdir: storage.Location, limits: Limits | None = None) -> Iterator[None]:
     """Write each print of the block within a second.
 
     A `logdir` that is wrong raises OSError at once, before an hour's training goes unsaved. A full disk, and
@@ -61,7 +61,7 @@ def stream(recorder: Recorder, logdir: storage.Location) -> Iterator[None]:
     """
     path = storage.path_of(logdir)
     try:
-        journal = StreamingJournal(recorder, Encoder(recorder.recording, path))
+        journal = StreamingJournal(recorder, Encoder(recorder.recording, path), limits or Limits())
     except OSError as error:
         if error.errno not in _FULL:
             raise OSError(error.errno, f"The logdir cannot be written to ({describe(error)})", path) from None

@@ -55,6 +55,8 @@ class Catalog:
         if self._merged and source in self._merged:
             return [self._merged[source]] * len(leaves)
         try:
+            if len(leaves) == 1:  # Most prints, which need no count of repeats.
+                return [self._series[_key(leaves[0], source)]]
             return [self._series[key] for key in _keys(leaves, source)]
         except KeyError:
             return None
@@ -100,12 +102,17 @@ def name_limit(kind: Kind) -> int:
     return MAX_LABELS if kind == "print" else MAX_TAGS
 
 
+def _key(leaf: Leaf, source: Source | None) -> _Key:
+    """A tag names one series wherever it is written, as in TensorBoard."""
+    slot = (clean_label(leaf.label, leaf.verbatim), leaf.path, leaf.place, leaf.owner)
+    return source if leaf.kind == "print" else None, slot, 0
+
+
 def _keys(leaves: Sequence[Leaf], source: Source | None) -> list[_Key]:
     keys = []
     repeats: dict[_Slot, int] = {}
     for leaf in leaves:
-        slot = (clean_label(leaf.label, leaf.verbatim), leaf.path, leaf.place, leaf.owner)
+        line, slot, _ = _key(leaf, source)
         repeat = repeats[slot] = repeats.get(slot, -1) + 1
-        # A tag names one series wherever it is written, as in TensorBoard.
-        keys.append((source if leaf.kind == "print" else None, slot, repeat))
+        keys.append((line, slot, repeat))
     return keys

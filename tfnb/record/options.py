@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
+
+import numpy as np
 
 MAX_BINS = 1000
 DEFAULT_MEMORY = 256_000_000
@@ -36,7 +38,7 @@ def parse_options(
     bins: object = 30,
     crop: object = None,
     memory: object = DEFAULT_MEMORY,
-    **switches: bool,
+    **switches: object,
 ) -> Options:
     """Options from Python values or from the words of flags. Raises a ValueError that names the bad one."""
     return Options(
@@ -46,7 +48,7 @@ def parse_options(
         bins=parse_count("bins", bins, MAX_BINS),
         crop=None if crop is None else parse_crop(crop),
         memory=parse_size(memory),
-        **switches,
+        **{name: parse_switch(name, value) for name, value in switches.items()},
     )
 
 
@@ -60,11 +62,20 @@ def parse_count(name: str, value: object, most: float = math.inf) -> int:
     raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
 
 
+def parse_switch(name: str, value: object) -> bool:
+    """True or False, or 1 or 0. A word is refused, because `"no"` would count as true."""
+    if isinstance(value, Integral | np.bool_) and value in (0, 1):
+        return bool(value)
+    raise ValueError(f"{name} must be True or False, not {value!r}")
+
+
 def parse_pattern(value: str | re.Pattern[str]) -> re.Pattern[str]:
     try:
-        return re.compile(value)
+        pattern = re.compile(value)
+        pattern.search("")  # Names are text, which a pattern of bytes cannot search.
     except (re.error, TypeError) as error:
         raise ValueError(f"match must be a regular expression, not {value!r}: {error}") from None
+    return pattern
 
 
 def parse_crop(value: object) -> tuple[int, int]:
@@ -81,7 +92,7 @@ def parse_crop(value: object) -> tuple[int, int]:
 
 def parse_size(value: object) -> int:
     """Bytes from a number, `"64MB"` or `"1.5 GiB"`."""
-    size = value if isinstance(value, int | float) and not isinstance(value, bool) else math.nan
+    size = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if isinstance(value, str) and (found := _SIZE.fullmatch(value)):
         number, prefix, binary = found.groups()
         size = float(number) * (1024 if binary else 1000) ** " kmgt".index((prefix or " ").lower())

@@ -64,9 +64,11 @@ class Recorder:
         """Record one print: the text that TensorFlow would have written, if any, and its tensors."""
         if (journal := self.journal) is not None:
             journal.catch_up()
-        job = partial(self._print, text, source, time.time())
+        now = time.time()
         self._serial.submit(
-            partial(job, leaves), self._job_failed, lambda: partial(job, [leaf.fetched() for leaf in leaves])
+            lambda: self._print(text, leaves, source, now),
+            self._job_failed,
+            lambda: partial(self._print, text, [leaf.fetched() for leaf in leaves], source, now),
         )
 
     def wants(self, leaves: Sequence[Leaf], source: Source | None = None) -> bool:
@@ -124,7 +126,7 @@ class Recorder:
     def _job_failed(self, error: Exception) -> None:
         self.fault("recording", error)
 
-    def _print(self, text: str, source: Source | None, now: float, leaves: Sequence[Leaf]) -> None:
+    def _print(self, text: str, leaves: Sequence[Leaf], source: Source | None, now: float) -> None:
         if self._finished:
             return
         recording = self.recording
@@ -136,8 +138,8 @@ class Recorder:
         if (found := self._catalog.known(leaves, source)) is None:
             found = self._start_series(leaves, source)
         records = []
-        for series, leaf in zip(found, leaves, strict=True):
-            if series is not None:
+        for position, leaf in enumerate(leaves):
+            if (series := found[position]) is not None:
                 index = series.count
                 series.count += 1
                 if self._admits(index) and (record := _summarise(leaf, index, tick, now)) is not None:

@@ -32,8 +32,8 @@ def _weight(record: Record) -> int:
     return RECORD_BYTES + value_bytes(record.value) + (record.sketch.nbytes if record.sketch else 0)
 
 
-class Shelf:
-    """A series as retention sees it: the only writer of its records."""
+class SeriesStore:
+    """What one series holds, and how thin it has become. The only writer of its records."""
 
     def __init__(self, series: Series) -> None:
         self.series = series
@@ -50,6 +50,8 @@ class Shelf:
         series._records.append(record)
         if series.first_nonfinite is None and record.stats.first_nonfinite is not None:
             series.first_nonfinite = record
+        if series.first_nan is None and record.stats.nan:
+            series.first_nan = record
         size = value_bytes(record.value)
         self.bytes += RECORD_BYTES + size + (record.sketch.nbytes if record.sketch else 0)
         if size > SMALL_BYTES:
@@ -101,73 +103,73 @@ class Retention:
         self._budget = budget
         self._ceiling = budget
         self._bytes = 0
-        self._shelves: dict[Series, Shelf] = {}
+        self._stores: dict[Series, SeriesStore] = {}
 
     def keep(self, series: Series, record: Record) -> bool:
         """Add a record, and return whether room had to be made."""
-        shelf = self._shelves.get(series) or self._shelves.setdefault(series, Shelf(series))
-        before = shelf.bytes
-        shelf.append(record)
-        self._bytes += shelf.bytes - before
+        store = self._stores.get(series) or self._stores.setdefault(series, SeriesStore(series))
+        before = store.bytes
+        store.append(record)
+        self._bytes += store.bytes - before
         if self._bytes <= self._ceiling:
             return False
         self._shed()
         return True
 
     def release(self, series: Series) -> None:
-        if shelf := self._shelves.pop(series, None):
-            self._bytes -= shelf.bytes
+        if store := self._stores.pop(series, None):
+            self._bytes -= store.bytes
 
     def _shed(self) -> None:
-        shelves = self._shelves.values()
-        while self._over() and self._shed_spare_values(shelves):
+        stores = self._stores.values()
+        while self._over() and self._shed_spare_values(stores):
             pass
-        self._shed_landmark_values(shelves, self._budget // 2)
-        while self._over() and self._shed_records(shelves):
+        self._shed_landmark_values(stores, self._budget // 2)
+        while self._over() and self._shed_records(stores):
             pass
-        self._shed_landmark_values(shelves, 0)
+        self._shed_landmark_values(stores, 0)
         # Very many series can exceed the budget with landmarks alone. Don't try again at every print.
         self._ceiling = max(self._budget, int(self._bytes / _HEADROOM))
 
     def _over(self) -> bool:
         return self._bytes > self._budget * _HEADROOM
 
-    def _shed_spare_values(self, shelves: Iterable[Shelf]) -> bool:
-        spare = {shelf: sum(shelf.large[record] for record in shelf.spare_values()) for shelf in shelves}
-        for shelf in (greediest := _greediest(spare)):
-            self._bytes -= shelf.bytes
-            shelf.halve_values()
-            self._bytes += shelf.bytes
+    def _shed_spare_values(self, stores: Iterable[SeriesStore]) -> bool:
+        spare = {store: sum(store.large[record] for record in store.spare_values()) for store in stores}
+        for store in (greediest := _greediest(spare)):
+            self._bytes -= store.bytes
+            store.halve_values()
+            self._bytes += store.bytes
             self.dropped_values = True
         return bool(greediest)
 
-    def _shed_records(self, shelves: Iterable[Shelf]) -> bool:
-        sizes = {shelf: shelf.bytes - sum(shelf.large.values()) for shelf in shelves if shelf.can_thin()}
-        for shelf in (greediest := _greediest(sizes)):
-            before = shelf.bytes
-            shelf.thin()
-            self._bytes += shelf.bytes - before
-            self.dropped_records |= shelf.bytes < before
+    def _shed_records(self, stores: Iterable[SeriesStore]) -> bool:
+        sizes = {store: store.bytes - sum(store.large.values()) for store in stores if store.can_thin()}
+        for store in (greediest := _greediest(sizes)):
+            before = store.bytes
+            store.thin()
+            self._bytes += store.bytes - before
+            self.dropped_records |= store.bytes < before
         return bool(greediest)
 
-    def _shed_landmark_values(self, shelves: Iterable[Shelf], allowance: int) -> None:
+    def _shed_landmark_values(self, stores: Iterable[SeriesStore], allowance: int) -> None:
         """Drop values down to `allowance` bytes: largest first, but each series' newest last."""
         if not self._over():
             return
-        values = [(shelf, record, size) for shelf in shelves for record, size in shelf.large.items()]
+        values = [(store, record, size) for store in stores for record, size in store.large.items()]
         held = sum(size for _, _, size in values)
         values.sort(key=lambda entry: (-entry[2], entry[1] is entry[0].series[-1]))
-        for shelf, record, size in values:
+        for store, record, size in values:
             if held <= allowance or not self._over():
                 break
-            self._bytes -= shelf.bytes
-            shelf.drop_value(record)
-            self._bytes += shelf.bytes
+            self._bytes -= store.bytes
+            store.drop_value(record)
+            self._bytes += store.bytes
             held -= size
             self.dropped_values = True
 
 
-def _greediest(sizes: dict[Shelf, int]) -> list[Shelf]:
-    """The shelves that hold more than half of what the fullest holds."""
+def _greediest(sizes: dict[SeriesStore, int]) -> list[SeriesStore]:
+    """The stores that hold more than half of what the fullest holds."""
     most = max(sizes.values(), default=0)
-    return [shelf for shelf, size in sizes.items() if 2 * size > most]
+    return [store for store, size in sizes.items() if 2 * size > most]

@@ -50,7 +50,7 @@ class Serial:
         that is left hands its error to `on_fault`. If `job` reads what its caller may go on to change, pass
         `snapshot`, which makes the job to leave in its place.
         """
-        if self._is_mine() or not self._run(job, wait=True):
+        if self._is_mine() or not self._run(job):
             self._left.append((job if snapshot is None else snapshot(), on_fault))
         if self._left:
             self._run_left_if_free()
@@ -61,6 +61,7 @@ class Serial:
         try:
             self._turn.acquire()
             if not nested:
+                self._progress += 1
                 self._run_left()
         except BaseException:
             if self._is_mine():
@@ -72,12 +73,14 @@ class Serial:
         if self._left:
             self._run_left_if_free()
 
-    def _run(self, job: Job, wait: bool) -> bool:
+    def _run(self, job: Job, wait: bool = True) -> bool:
         """Run what was left and then `job`, if the turn can be had."""
         try:
             if not (self._turn.acquire(False) or (wait and self._wait())):
                 return False
-            self._run_left()
+            self._progress += 1
+            if self._left:
+                self._run_left()
             job()
             return True
         finally:
@@ -94,7 +97,6 @@ class Serial:
         return False
 
     def _run_left(self) -> None:
-        self._progress += 1
         while self._left:
             job, on_fault = self._left.popleft()
             try:

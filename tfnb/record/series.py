@@ -58,6 +58,7 @@ class Series(Sequence[Record]):
         self.kind = kind
         self.count = 0
         self.first_nonfinite: Record | None = None
+        self.first_nan: Record | None = None
         # Only appended to or replaced, so that other threads can read it without a lock.
         self._records: list[Record] = []
 

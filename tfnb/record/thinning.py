@@ -17,11 +17,11 @@ _INDEX = attrgetter("index")
 
 
 def landmarks(series: Series) -> set[Record]:
-    """The records that are never thinned: the ends, and each side of the first NaN or infinity."""
+    """The records that are never thinned: the ends, the first NaN and infinity, and the one before each."""
     if not series:
         return set()
     marks = {series[0], series[-1]}
-    if (bad := series.first_nonfinite) is not None:
+    for bad in filter(None, (series.first_nonfinite, series.first_nan)):
         position = bisect_left(series, bad.index, key=_INDEX)
         marks.update(series[max(position - 1, 0) : position + 1])
     return marks

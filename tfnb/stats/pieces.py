@@ -27,10 +27,12 @@ def summarise_pieces(pieces: Callable[[], Iterable[Array]]) -> tuple[Stats, Sket
 
 
 def _joined(parts: list[Stats]) -> Stats:
-    size, first = 0, None
+    size, first, first_nan = 0, None, None
     for part in parts:
         if first is None and part.first_nonfinite is not None:
             first = (size + part.first_nonfinite[0],)
+        if first_nan is None and part.first_nan is not None:
+            first_nan = (size + part.first_nan[0],)
         size += part.size
     low = high = mean = std = math.nan
     if rows := [(part.min, part.max, part.mean, part.std, _finite(part)) for part in parts if _finite(part)]:
@@ -42,7 +44,7 @@ def _joined(parts: list[Stats]) -> Stats:
         mean, std = min(max(middle * unit, low), high), 0.0 if low == high else math.sqrt(variance) * unit
     zeros, nan = sum(part.zeros for part in parts), sum(part.nan for part in parts)
     posinf, neginf = sum(part.posinf for part in parts), sum(part.neginf for part in parts)
-    return Stats(size, low, high, mean, std, zeros, nan, posinf, neginf, first)
+    return Stats(size, low, high, mean, std, zeros, nan, posinf, neginf, first, first_nan)
 
 
 def _finite(part: Stats) -> int:

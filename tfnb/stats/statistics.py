@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfnb.stats import kernels
-from tfnb.stats.arrays import Array, numeric
+from tfnb.stats.arrays import Array, chunks, numeric, reals
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +30,7 @@ class Stats:
     posinf: int
     neginf: int
     first_nonfinite: tuple[int, ...] | None
+    first_nan: tuple[int, ...] | None = None
 
 
 class _Draft:
@@ -45,7 +46,24 @@ def stats_of(array: Array) -> Stats:
     s: Any = _Draft()
     s.min, s.max, s.mean, s.std, s.zeros, s.nan, s.posinf, s.neginf, first = kernels.moments(numbers)
     s.size = array.size
-    s.first_nonfinite = None if first < 0 else tuple(map(int, np.unravel_index(first, array.shape)))
+    s.first_nonfinite = None if first < 0 else _index(first, array)
+    s.first_nan = None
+    if s.nan:
+        s.first_nan = _first_nan(numbers) if s.posinf or s.neginf else s.first_nonfinite
     s.__class__ = Stats
     finished: Stats = s
     return finished
+
+
+def _first_nan(numbers: Array) -> tuple[int, ...] | None:
+    start = 0
+    with np.errstate(all="ignore"):
+        for chunk in chunks(numbers):
+            if (nan := np.isnan(reals(chunk))).any():
+                return _index(start + int(nan.argmax()), numbers)
+            start += chunk.size
+    return None
+
+
+def _index(position: int, array: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(position, array.shape)))

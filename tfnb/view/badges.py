@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from tfnb.record.series import Record, Series
-from tfnb.view.markup import plural, printable
+from tfnb.record.wording import element, number, plural
 
 Level = Literal["alarm", "note", "plain"]
 
@@ -31,7 +30,7 @@ def badge(series: Series) -> Badge:
         return Badge("")
     last = series[-1]
     stats = last.stats
-    if (bad := last if stats.nan else first_nan(series)) is not None:
+    if (bad := last if stats.nan else series.first_nan) is not None:
         return Badge(_counted(bad.stats.nan, "NaN", bad, last), "alarm")
     if (bad := last if stats.posinf or stats.neginf else series.first_nonfinite) is not None:
         sign = "−" if bad.stats.neginf and not bad.stats.posinf else ""
@@ -42,18 +41,11 @@ def badge(series: Series) -> Badge:
     return Badge(_gist(last))
 
 
-def first_nan(series: Series) -> Record | None:
-    first = series.first_nonfinite
-    if first is None or first.stats.nan:
-        return first
-    return next((record for record in series if record.stats.nan), None)
-
-
 def problems_first(all_series: Iterable[Series]) -> list[Series]:
     """Those with a record: alarms in the order in which they arose, then notes, then the rest."""
 
     def rank(series: Series) -> tuple[int, int]:
-        bad = first_nan(series)
+        bad = series.first_nan
         return (0, bad.tick) if bad else (_URGENCY[badge(series).level], 0)
 
     return sorted(filter(None, all_series), key=rank)
@@ -70,29 +62,6 @@ def signature(record: Record) -> str:
 def prints_text(series: Series, *, noun: bool = True) -> str:
     prints = plural(series.count, "print") if noun else f"{series.count:,}"
     return prints if len(series) >= series.count else f"{len(series):,} of {prints} kept"
-
-
-def number(value: float, digits: int = 4) -> str:
-    if math.isnan(value):
-        return "NaN"
-    if math.isinf(value):
-        return "Inf" if value > 0 else "-Inf"
-    return str(int(value)) if value == int(value) and abs(value) < 1e9 else f"{value:.{digits}g}"
-
-
-def element(value: object, digits: int = 7) -> str:
-    """One element of a tensor of any type."""
-    if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
-    if isinstance(value, str):
-        return f'"{printable(value, 40)}"'.replace("\n", "\\n")
-    if isinstance(value, complex):
-        return f"{value:.{digits}g}"
-    return number(value, digits) if isinstance(value, float) else str(value)
-
-
-def index_text(index: Sequence[int]) -> str:
-    return f"[{', '.join(map(str, index))}]"
 
 
 def _counted(count: int, what: str, record: Record, last: Record) -> str:

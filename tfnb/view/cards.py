@@ -13,6 +13,7 @@ from tfnb.record.failure import Failure
 from tfnb.record.notice import Notice
 from tfnb.record.recording import FirstNaN, Outcome, Recording
 from tfnb.record.series import Record
+from tfnb.record.wording import plural
 from tfnb.view import status
 from tfnb.view.markup import (
     AMBER,
@@ -27,7 +28,6 @@ from tfnb.view.markup import (
     escape,
     folded,
     muted,
-    plural,
     saved_size,
     within,
 )

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections import Counter
 
 from tfnb.record.difference import Difference, Divergence
-from tfnb.view.markup import code, escape, muted, picture, plural, printable
+from tfnb.record.wording import plural, printable
+from tfnb.view.markup import code, escape, muted, picture
 from tfnb.view.tables import Table, verdict_card
 
 MAX_ROWS = 20

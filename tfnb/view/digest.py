@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from tfnb.record.log import Entry, Excerpt
 from tfnb.record.series import Record, Series
-from tfnb.view.badges import Badge, badge, first_nan, number
-from tfnb.view.markup import plural, printable
+from tfnb.record.wording import number, plural, printable
+from tfnb.view.badges import Badge, badge
 
 STATISTICS = ("mean", "std", "min", "max")
 _LINE_LIMIT = 200
@@ -35,7 +35,7 @@ def newest_with_value(series: Series) -> Record | None:
 def most_telling(series: Series) -> Record:
     """The print to show first: the newest, unless NaN has left it no histogram. Then, where that began."""
     last = series[-1]
-    if last.stats.size <= 1 or not math.isnan(last.stats.min) or (bad := first_nan(series)) is None:
+    if last.stats.size <= 1 or not math.isnan(last.stats.min) or (bad := series.first_nan) is None:
         return last
     if not math.isnan(bad.stats.min):
         return bad

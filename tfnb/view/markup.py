@@ -9,8 +9,9 @@ from __future__ import annotations
 import base64
 import html
 import json
-import re
 from collections.abc import Iterable
+
+from tfnb.record.wording import printable
 
 RED, AMBER, GREEN, BLUE, GREY = "#e5484d", "#c47f0a", "#2e9e5b", "#3b8bdd", "#808891"
 RULE = "1px solid rgba(128,136,145,0.3)"
@@ -20,15 +21,6 @@ MONO = "font-family:monospace;font-size:12px;background-color:transparent;color:
 WRAPPED = "white-space:pre-wrap;overflow-wrap:break-word"
 ROW = "display:flex;flex-wrap:wrap;align-items:flex-start"
 NO_MATH = "mathjax_ignore tex2jax_ignore"  # Or MathJax would typeset what lies between two `$`.
-
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def printable(text: str, limit: int = 300) -> str:
-    """At most about `limit` characters, with control codes and stray surrogates spelled out."""
-    if len(text) > limit:
-        text = text[: limit - 1] + "…"
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def escape(text: str, limit: int = 300) -> str:
@@ -59,10 +51,6 @@ def picture(data: bytes, alt: str, width: int, style: str = "") -> str:
     source = f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
     style = f"display:block;margin:0;max-width:100%;{style}"
     return f'<img alt="{escape(alt)}" width="{width}" style="{style}" src="{source}">'
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def saved_size(value: object) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tfnb.record.series import Kind, Record
-from tfnb.view.badges import number
+from tfnb.record.wording import number
 
 RANGES = {
     "auto": "detect",

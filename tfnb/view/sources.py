@@ -9,14 +9,14 @@ from __future__ import annotations
 import html
 import json
 import linecache
-import re
-import sys
 from collections.abc import Iterator
 from typing import Literal, TypedDict
 
 from tfnb.record.recording import Recording
 from tfnb.record.source import Source, in_cell
-from tfnb.view.markup import BLUE, code, escape, muted, printable, saved_size
+from tfnb.record.wording import printable
+from tfnb.view.frontend import execution_count
+from tfnb.view.markup import BLUE, code, escape, muted, saved_size
 
 TEXT_LIMIT = 200  # Of a longer line, the extension compares this much.
 _MARKS_BYTES = 25_000
@@ -41,7 +41,7 @@ class Mark(TypedDict):
 
 def source_text(source: Source, here: str | None = None) -> str:
     """Such as `cell [2] line 4`. `here` is the id of the cell that needs no naming."""
-    count = None if here is not None and source.cell == here else _execution_count(source)
+    count = None if here is not None and source.cell == here else execution_count(source.file)
     return str(source) if count is None else f"cell [{count}] {source}"
 
 
@@ -95,12 +95,5 @@ def _place(source: Source) -> Place:
     # The editor's numbers may lie a little above Python's, never below.
     rank = max(sum(number <= source.line for number in twins) - 1, 0)
     text = source.text[:TEXT_LIMIT].encode(errors="replace").decode()
-    count = _execution_count(source)
+    count = execution_count(source.file)
     return Place(cell=source.cell, count=count, line=source.line, text=text, twins=len(twins), rank=rank)
-
-
-def _execution_count(source: Source) -> int | None:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    name = shell.compile.format_code_name(source.file) if shell else None
-    found = re.search(r"\d+", name[1]) if name else None
-    return int(found[0]) if found else None

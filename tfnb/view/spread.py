@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from tfnb.record.failure import Spread
-from tfnb.view.badges import number
+from tfnb.record.wording import number
 from tfnb.view.markup import GREY, MUTED, RED
 
 _WIDTH, _HEIGHT = 240, 44

@@ -11,7 +11,8 @@ from itertools import islice
 
 from tfnb.record.recording import Recording
 from tfnb.record.series import Series
-from tfnb.view.badges import first_nan, prints_text, problems_first, signature
+from tfnb.record.wording import plural
+from tfnb.view.badges import prints_text, problems_first, signature
 from tfnb.view.cards import header_html, notice_html
 from tfnb.view.digest import STATISTICS, log_ends, most_telling, newest_with_value, statistics, table_badge
 from tfnb.view.faults import guarded
@@ -27,7 +28,6 @@ from tfnb.view.markup import (
     folded,
     muted,
     picture,
-    plural,
     saved_size,
     within,
 )
@@ -158,7 +158,7 @@ def _images(recording: Recording, photographs: list[Series], budget: int) -> Ite
     from tfnb.view.images.gallery import LARGE, SMALL, images_html
 
     for done, series in enumerate(photographs):
-        bad = first_nan(series)
+        bad = series.first_nan
         record = bad if bad is not None and bad.value is not None else newest_with_value(series)
         if record is None:
             continue

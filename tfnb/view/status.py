@@ -6,8 +6,7 @@ from itertools import zip_longest
 
 from tfnb.record.failure import Failure
 from tfnb.record.recording import FirstNaN, Outcome, Recording
-from tfnb.view.badges import element, index_text, number
-from tfnb.view.markup import plural
+from tfnb.record.wording import element, index_text, number, plural
 
 _SIGNS: dict[Outcome, str] = {"running": "●", "finished": "✓", "failed": "✗", "interrupted": "■"}
 _OFFENDERS = 8
@@ -74,8 +73,8 @@ def first_nan_text(first: FirstNaN) -> tuple[str, str, str]:
     """Which print first held a NaN; how many it held and where; and the last good print."""
     record, good, stats = first.record, first.last_good, first.record.stats
     extent = f"{stats.nan:,} of {stats.size:,} elements" if stats.size > 1 else ""
-    if extent and stats.first_nonfinite and not (stats.posinf or stats.neginf):
-        extent += f", first at {index_text(stats.first_nonfinite)}"
+    if extent and stats.first_nan:
+        extent += f", first at {index_text(stats.first_nan)}"
     if good is None:
         before = "No earlier print of it was recorded"
     else:

@@ -9,11 +9,12 @@ from tfnb.record.failure import Failure
 from tfnb.record.recording import Recording
 from tfnb.record.series import Series
 from tfnb.record.source import Source
+from tfnb.record.wording import printable
 from tfnb.view import status
 from tfnb.view.badges import prints_text, problems_first, signature
 from tfnb.view.digest import STATISTICS, log_ends, newest_with_value, statistics, table_badge
 from tfnb.view.faults import guarded
-from tfnb.view.markup import printable, within
+from tfnb.view.markup import within
 from tfnb.view.ranges import range_text, tensorboard_warning
 from tfnb.view.sources import source_text
 from tfnb.view.sparklines import spark_text

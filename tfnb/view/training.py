@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tfnb.record.findings import Finding, Findings, Verdict
-from tfnb.view.markup import escape, folded, plural, printable
+from tfnb.record.wording import plural, printable
+from tfnb.view.markup import escape, folded
 from tfnb.view.tables import Table, verdict_card
 
 MAX_ROWS = 40  # Of each verdict.
@@ -42,6 +43,17 @@ class _Group:
     rows: list[Finding]
     left_out: int
     cause: str
+
+
+@dataclass(frozen=True, repr=False)
+class TrainingReport(Findings):
+    """Which variables trained and which did not, each with its likely cause. It displays as a table."""
+
+    def __repr__(self) -> str:
+        return training_text(self)
+
+    def _repr_html_(self) -> str:
+        return training_html(self)
 
 
 def training_text(findings: Findings) -> str:

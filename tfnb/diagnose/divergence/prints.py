@@ -12,8 +12,8 @@ from tfnb.diagnose.divergence.elements import Array, Tolerance, misses
 from tfnb.files.tensorout.numbers import as_printed
 from tfnb.record.difference import Difference
 from tfnb.record.series import Record, Shape
+from tfnb.record.wording import element, index_text
 from tfnb.stats.text import DTYPES, hash_values
-from tfnb.view.badges import element, index_text
 
 # What was checked, where it was less than every element. Each completes "For 12 prints, …".
 BY_HASH = "only hashes could be compared, which see six decimals, no shape and no tolerance"

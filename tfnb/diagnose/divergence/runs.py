@@ -13,7 +13,7 @@ from tfnb.diagnose.divergence.prints import HASH_ALONE, TOO_FEW_DIGITS, Pair, is
 from tfnb.record.difference import Difference, Divergence
 from tfnb.record.recording import Recording
 from tfnb.record.series import Record
-from tfnb.view.markup import plural
+from tfnb.record.wording import plural
 
 _THINNED = "one run or both kept no record, so nothing could be compared"
 

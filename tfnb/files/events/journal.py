@@ -27,8 +27,6 @@ from tfnb.record.recording import Print
 from tfnb.record.retention import SMALL_BYTES
 from tfnb.record.series import Record, Series
 
-HEARTBEAT_SECONDS = 5.0  # So that a reader can tell a quiet writer from a dead one.
-STALL_SECONDS = 10.0
 _CLOSE_SECONDS = 60.0  # Closing a remote file may upload all of it.
 _FLUSH_SECONDS = 0.15
 _LAG_SECONDS = 0.35
@@ -36,6 +34,14 @@ _POLL_SECONDS = 0.002
 _QUEUE_BYTES = 16_000_000
 _QUEUE_PRINTS = 1024
 _LOG_SECONDS = (1.0, 600.0)  # TensorBoard's copy of the log is renewed ever more rarely, within these.
+
+
+class Limits(NamedTuple):
+    """What a journal allows itself."""
+
+    heartbeat_seconds: float = 5.0  # So that a reader can tell a quiet writer from a dead one.
+    stall_seconds: float = 10.0  # A writer that does not move for so long is no longer waited for.
+    value_bytes: int = DEFAULT_MEMORY  # Large values are all stored up to this, or up to the run's budget.
 
 
 class _Queued(NamedTuple):
@@ -50,14 +56,15 @@ class _Queued(NamedTuple):
 class StreamingJournal:
     """The recorder's journal, from `start` until `close`."""
 
-    def __init__(self, recorder: Recorder, encoder: Encoder) -> None:
+    def __init__(self, recorder: Recorder, encoder: Encoder, limits: Limits) -> None:
         memory = recorder.options.memory
         self._recorder = recorder
         self._encoder = encoder
-        self._ration = _Ration(encoder, max(memory, DEFAULT_MEMORY))
+        self._limits = limits
+        self._sampler = _ValueSampler(encoder, max(memory, limits.value_bytes))
         self._room = max(min(_QUEUE_BYTES, memory // 8), 1_000_000)
         # A remote flush may itself take a second. Training must not wait for each.
-        self._lag = STALL_SECONDS if "://" in encoder.outlet.path else _LAG_SECONDS
+        self._lag = limits.stall_seconds if "://" in encoder.outlet.path else _LAG_SECONDS
         self._queue: deque[_Queued] = deque()
         self._put = self._done = 0  # Weights. Each has one writer at a time, so neither needs a lock.
         self._stalled_at = -1
@@ -79,7 +86,7 @@ class StreamingJournal:
             time.sleep(_POLL_SECONDS)
             if self._done != done:
                 done, moved = self._done, time.monotonic()
-            elif time.monotonic() - moved > STALL_SECONDS:
+            elif time.monotonic() - moved > self._limits.stall_seconds:
                 self._stalled_at = done
 
     def printed(self, tick: int, text: str, records: Sequence[Print]) -> None:
@@ -103,7 +110,7 @@ class StreamingJournal:
         done = -1
         while self._thread.is_alive() and done != self._done:
             done = self._done
-            self._thread.join(STALL_SECONDS if done == self._stalled_at else _CLOSE_SECONDS)
+            self._thread.join(self._limits.stall_seconds if done == self._stalled_at else _CLOSE_SECONDS)
         if self._thread.is_alive():
             self._tell("its last prints are not written yet, because writing to it hangs")
 
@@ -141,10 +148,10 @@ class StreamingJournal:
                 encoder.boards.show_log(logged, time.time())
                 log_due = now + min(now - began, _LOG_SECONDS[1])
             if wrote or version != seen or now >= heartbeat:
-                version, heartbeat = seen, now + HEARTBEAT_SECONDS
+                version, heartbeat = seen, now + self._limits.heartbeat_seconds
                 encoder.progress(self._notices())
                 encoder.outlet.flush()
-        self._ration.finish()
+        self._sampler.finish()
         encoder.progress(self._notices())
         encoder.end()
         if not storage.exists(encoder.outlet.path):  # Writes to a deleted file succeed.
@@ -157,7 +164,7 @@ class StreamingJournal:
             queued = self._queue.popleft()
             pairs = zip(queued.records, queued.values, strict=True)
             self._encoder.print(
-                queued.tick, queued.text, [self._ration.item(*one, value) for one, value in pairs]
+                queued.tick, queued.text, [self._sampler.item(*one, value) for one, value in pairs]
             )
             self._done += queued.weight
             if time.monotonic() > deadline:
@@ -173,10 +180,10 @@ class StreamingJournal:
         report(self._recorder, f"The run is not all in {self._encoder.outlet.path}: {what}.")
 
 
-class _Ration:
+class _ValueSampler:
     """Chooses the large values to store: all of the first `allowance` bytes, then half as many each time.
 
-    A series' first and last value, and those on each side of its first NaN or infinity, are always chosen.
+    A series' first and last value, and those at and before its first NaN and infinity, are always chosen.
     """
 
     def __init__(self, encoder: Encoder, allowance: int) -> None:
@@ -185,16 +192,15 @@ class _Ration:
         self._spent = 0
         self._arrivals: dict[Series, int] = {}
         self._unstored: dict[Series, Record] = {}  # Each series' latest record, if its value was passed over.
-        self._spoiled: set[Series] = set()
+        self._had_nonfinite: set[Series] = set()
+        self._had_nan: set[Series] = set()
 
     def item(self, series: Series, record: Record, value: Array | None) -> Item:
         previous = self._unstored.pop(series, None)
         arrival = self._arrivals[series] = self._arrivals.get(series, -1) + 1
-        first_bad = record.stats.first_nonfinite is not None and series not in self._spoiled
-        if first_bad:
-            self._spoiled.add(series)
-            if previous is not None:
-                self._encoder.late_value(series, previous)
+        first_bad = self._is_first_bad(series, record)
+        if first_bad and previous is not None:
+            self._encoder.late_value(series, previous)
         if value is None or value.nbytes <= SMALL_BYTES:
             return Item(series, record, value)
         store = first_bad or arrival % 2 ** (self._spent // self._allowance) == 0
@@ -207,6 +213,15 @@ class _Ration:
     def finish(self) -> None:
         for series, record in self._unstored.items():
             self._encoder.late_value(series, record)
+
+    def _is_first_bad(self, series: Series, record: Record) -> bool:
+        if record.stats.first_nonfinite is None:
+            return False
+        seen = self._had_nan if record.stats.nan else self._had_nonfinite
+        first = series not in seen
+        seen.add(series)
+        self._had_nonfinite.add(series)
+        return first
 
 
 def describe(error: Exception) -> str:

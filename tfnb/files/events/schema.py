@@ -126,11 +126,13 @@ def dump_stats(stats: Stats) -> Json:
         "posinf": stats.posinf,
         "neginf": stats.neginf,
         "first_nonfinite": stats.first_nonfinite,
+        "first_nan": stats.first_nan,
     }
 
 
 def load_stats(data: Json) -> Stats:
     first = data["first_nonfinite"]
+    first_nan = data.get("first_nan", None if data["posinf"] or data["neginf"] else first)
     return Stats(
         size=data["size"],
         min=float(data["min"]),
@@ -142,6 +144,7 @@ def load_stats(data: Json) -> Stats:
         posinf=data["posinf"],
         neginf=data["neginf"],
         first_nonfinite=None if first is None else tuple(first),
+        first_nan=None if first_nan is None else tuple(first_nan),
     )
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tfnb.record.series import Kind, Record
-from tfnb.view.badges import index_text
+from tfnb.record.wording import index_text, plural
 from tfnb.view.images.layout import Layout, layout_of
 from tfnb.view.images.pixels import INF_COLOUR, NAN_COLOUR, Pixels, fitted
-from tfnb.view.markup import AMBER, BLUE, ROW, picture, plural, remark
+from tfnb.view.markup import AMBER, BLUE, ROW, picture, remark
 from tfnb.view.ranges import limits, range_text, tensorboard_warning
 
 TILES = 64
@@ -65,14 +65,15 @@ def _caption(record: Record, layout: Layout, range_key: str) -> str:
     size = f"{plural(layout.count, 'image')}, {layout.height}×{layout.width} {_COLOURS[layout.channels]}"
     facts = [size, layout.reading, f'<span class="tfnb-range">{range_text(record, range_key)}</span>']
     stats = record.stats
-    for count, name, colour in (
-        (stats.nan, "NaN", NAN_COLOUR),
-        (stats.posinf + stats.neginf, "Inf", INF_COLOUR),
+    first_infinity = None if stats.nan else stats.first_nonfinite
+    for count, name, colour, first in (
+        (stats.nan, "NaN", NAN_COLOUR, stats.first_nan),
+        (stats.posinf + stats.neginf, "Inf", INF_COLOUR, first_infinity),
     ):
         if count:
             facts.append(f'<b><span style="color:{colour}">■</span>&nbsp;{count:,}&nbsp;{name}</b>')
-    if stats.first_nonfinite:
-        facts[-1] += f", first at {index_text(stats.first_nonfinite).replace(' ', '&nbsp;')}"
+        if first:
+            facts[-1] += f", first at {index_text(first).replace(' ', '&nbsp;')}"
     return f"<div>{' · '.join(filter(None, facts))}</div>"
 
 
