@@ -82,7 +82,9 @@ class Notebook:
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def cell(self, index):
-        return self.page.locator(f".jp-Notebook .jp-Cell[data-windowed-list-index='{index}']")
+        number = "data-windowed-list-index"  # JupyterLab 3 has none, and every cell on the page.
+        at_index = f"[{number}='{index}'], :not([{number}]):nth-child({index + 1})"
+        return self.page.locator(f".jp-Notebook .jp-Cell:is({at_index})")
 
     def output(self, index):
         return self.cell(index).locator(".jp-OutputArea")
@@ -104,7 +106,7 @@ class Notebook:
 
     def select(self, index):
         self.js("panel.content.deselectAll(); panel.content.activeCellIndex = argument;", index)
-        self.js("await panel.content.scrollToItem(argument, 'start').catch(() => {});", index)
+        self.js("await panel.content.scrollToItem?.(argument, 'start').catch(() => {});", index)
 
     def command(self, name):
         self.js("await app.commands.execute(argument);", name)

@@ -10,6 +10,7 @@ import time
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 PATIENCE = 180  # Seconds. Only a failing test waits this long, and a busy machine needs much of it.
@@ -54,8 +55,10 @@ def jupyter_server():
             path = Path(environment["JUPYTERLAB_SETTINGS_DIR"], f"{plugin}.jupyterlab-settings")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(settings))
-        (home / "config.json").write_text(json.dumps(_config(root, token)))
-        command = [sys.executable, "-m", "jupyterlab", f"--config={home / 'config.json'}"]
+        config = Path(environment["JUPYTER_CONFIG_DIR"], "jupyter_config.json")
+        config.parent.mkdir()
+        config.write_text(json.dumps(_config(root, token)))
+        command = [sys.executable, "-m", "jupyterlab"]
         with (home / "log").open("w") as log:
             process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, cwd=root)
         try:
@@ -84,7 +87,7 @@ def _config(root, token):
         "IdentityProvider": {"token": token},
         "LabApp": {
             "expose_app_in_browser": True,
-            "extension_manager": "readonly",
+            **({} if version("jupyterlab").startswith("3.") else {"extension_manager": "readonly"}),
             "news_url": None,
             "check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
         },

@@ -287,7 +287,7 @@ def test_a_closed_panel_lets_go_of_its_recording_and_ignores_what_follows():
     gc.collect()
     assert alive() is None
     assert panel.comm is None
-    assert panel.layout.comm is None
+    assert panel.layout is None
 
 
 @pytest.mark.parametrize(("first", "all_from", "opening"), [(5, 5, 4), (3, 5, 3), (8, 9, None)])

@@ -8,6 +8,12 @@ interface Kernel {
   requestDebug?(content: object): Future;
 }
 
+/** The manager of ipywidgets 7 has its kernel only by way of the notebook. */
+interface Manager {
+  kernel?: Kernel | null;
+  context?: { sessionContext?: { session?: { kernel?: Kernel | null } | null } };
+}
+
 interface Future {
   onReply: (reply: { content: { success?: boolean } }) => void;
   dispose(): void;
@@ -96,7 +102,8 @@ export class Connection {
   /** The control channel gets through while a cell runs; see control.py. */
   private sendByControl(message: object): boolean {
     const panel = this.model.get('address');
-    const kernel = (this.model.widget_manager as { kernel?: Kernel | null } | undefined)?.kernel;
+    const manager = this.model.widget_manager as Manager | undefined;
+    const kernel = manager?.kernel ?? manager?.context?.sessionContext?.session?.kernel;
     if (!panel || !kernel?.requestDebug || this.control === 'closed') {
       return false;
     }

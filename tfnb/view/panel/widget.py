@@ -52,6 +52,7 @@ class Panel(anywidget.AnyWidget):
 
     snapshot = traitlets.Dict().tag(sync=True)
     address = traitlets.Unicode().tag(sync=True)  # On the control channel; empty if there is none.
+    layout = None  # The stock one is a widget too, which JupyterLab 4 cannot load if it is ipywidgets 7's.
 
     def __init__(self, recording: Recording, pace: Pace | None = None) -> None:
         self._pace = pace or Pace()
@@ -65,7 +66,6 @@ class Panel(anywidget.AnyWidget):
         self._sent = self._parts.build(self._request, seconds=None)
         address = self._exits.enter_context(control.listening(self.answer))
         super().__init__(snapshot=_fit(self._sent), address=address)
-        self._exits.callback(self.layout.close)
         self.on_msg(lambda _widget, message, _buffers: self.answer(message))
 
     def output_metadata(self) -> dict[str, Any]:
