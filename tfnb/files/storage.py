@@ -8,11 +8,14 @@ from __future__ import annotations
 import errno
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 Location = str | os.PathLike[str]
+
+_FILE_URL = re.compile(r"^file://(/(?=[A-Za-z]:))?")  # A drive letter comes after a third slash.
 
 
 def path_of(location: Location) -> str:
@@ -20,7 +23,7 @@ def path_of(location: Location) -> str:
         raise TypeError(f"Expected a path, not {type(location).__name__}.")
     if not (path := os.fsdecode(location)):
         raise ValueError("The path is empty. The current folder is '.'.")
-    return os.path.expanduser(path.removeprefix("file://"))
+    return os.path.expanduser(_FILE_URL.sub("", path))
 
 
 def absolute(path: str) -> str:
@@ -28,7 +31,9 @@ def absolute(path: str) -> str:
 
 
 def join(folder: str, name: str) -> str:
-    return f"{folder.removesuffix('/')}/{name}" if name else folder
+    if not name:
+        return folder
+    return f"{folder.removesuffix('/')}/{name}" if "://" in folder else os.path.join(folder, name)
 
 
 def is_event_file(name: str) -> bool:
@@ -63,11 +68,11 @@ def names_in(folder: str) -> list[str]:
 
 
 def files_under(folder: str) -> Iterator[tuple[str, str]]:
-    """Each file's folder, relative to `folder`, and its name."""
+    """Each file's folder, relative to `folder` and with forward slashes on any system, and its name."""
     with _file_system(folder) as gfile:
         for parent, _, names in gfile.walk(folder) if gfile else os.walk(folder, followlinks=True):
             for name in names:
-                yield parent[len(folder) :].strip("/"), name
+                yield parent[len(folder) :].replace(os.sep, "/").strip("/"), name
 
 
 def make_folder(folder: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -44,6 +45,8 @@ def is_registered() -> bool:
 
 
 def _is_loaded(path: Path) -> bool:
+    if sys.platform == "win32":  # The op finds TensorFlow with `dlopen`, so it never loads there.
+        return False
     try:
         ctypes.CDLL(str(path), os.RTLD_NOLOAD)
     except OSError:

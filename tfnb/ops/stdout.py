@@ -36,7 +36,7 @@ def show(stream: IO[str], line: bytes) -> None:
         stream.flush()
         if (binary := getattr(stream, "buffer", None)) is None:
             stream.write(line.decode(errors="replace"))
-        elif _is_standard_output(binary) and (c := _c_stdout()) is not None:
+        elif sys.platform != "win32" and _is_standard_output(binary) and (c := _c_stdout()) is not None:
             _write_in_c(*c, line)
         else:
             binary.write(line)
@@ -54,7 +54,7 @@ def locked(file: IO[Any], function: str) -> Iterator[bool]:
     try:
         yield held
     finally:
-        if held:
+        if sys.platform != "win32" and held:
             getattr(fcntl, function)(file, fcntl.LOCK_UN)
 
 
@@ -74,23 +74,23 @@ def _is_standard_output(binary: object) -> bool:
     return isinstance(raw, io.FileIO) and raw.fileno() == 1
 
 
-@cache
-def _c_stdout() -> tuple[ctypes.CDLL, ctypes.c_void_p] | None:
-    """The C library and its `stdout`, where the native op can exist."""
-    if sys.platform != "win32":
+if sys.platform != "win32":  # Where the native op can exist.
+
+    @cache
+    def _c_stdout() -> tuple[ctypes.CDLL, ctypes.c_void_p] | None:
+        """The C library and its `stdout`, if that has a known name."""
         libc = ctypes.CDLL(None, use_errno=True)
         libc.fwrite.restype = ctypes.c_size_t
         for name in ("stdout", "__stdoutp"):
             with suppress(ValueError):
                 return libc, ctypes.c_void_p.in_dll(libc, name)
-    return None
+        return None
 
-
-def _write_in_c(libc: ctypes.CDLL, stdout: ctypes.c_void_p, line: bytes) -> None:
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _ROUTINE_SIGNALS)
-    try:
-        whole = libc.fwrite(line, ctypes.c_size_t(len(line)), ctypes.c_size_t(1), stdout)
-        if not whole or libc.fflush(stdout):
-            raise OSError(code := ctypes.get_errno(), os.strerror(code))
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    def _write_in_c(libc: ctypes.CDLL, stdout: ctypes.c_void_p, line: bytes) -> None:
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _ROUTINE_SIGNALS)
+        try:
+            whole = libc.fwrite(line, ctypes.c_size_t(len(line)), ctypes.c_size_t(1), stdout)
+            if not whole or libc.fflush(stdout):
+                raise OSError(code := ctypes.get_errno(), os.strerror(code))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
