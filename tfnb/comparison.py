@@ -10,6 +10,7 @@ from tfnb.diagnose.divergence.elements import Tolerance
 from tfnb.diagnose.divergence.runs import diverge
 from tfnb.record.difference import Difference, Divergence
 from tfnb.record.recording import Recording
+from tfnb.record.wording import for_stdout
 from tfnb.run import Run, load, recording_of
 from tfnb.view.comparison import comparison_html, comparison_text
 
@@ -43,7 +44,7 @@ class Comparison:
         return self.equal
 
     def __repr__(self) -> str:
-        return comparison_text(self._divergence)
+        return for_stdout(comparison_text(self._divergence))
 
     def _repr_html_(self) -> str:
         return comparison_html(self._divergence)

@@ -11,6 +11,7 @@ from tfnb.record.failure import Failure
 from tfnb.record.notice import Notice
 from tfnb.record.recording import Recording
 from tfnb.record.series import Series
+from tfnb.record.wording import for_stdout
 
 if TYPE_CHECKING:
     from tfnb.view.training import TrainingReport
@@ -68,7 +69,7 @@ class Run(Mapping[str, Series]):
     def __str__(self) -> str:
         from tfnb.view.text import text_report
 
-        return text_report(self._recording)
+        return for_stdout(text_report(self._recording))
 
     def __repr__(self) -> str:
         recording = self._recording

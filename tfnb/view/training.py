@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tfnb.record.findings import Finding, Findings, Verdict
-from tfnb.record.wording import plural, printable
+from tfnb.record.wording import for_stdout, plural, printable
 from tfnb.view.markup import escape, folded
 from tfnb.view.tables import Table, verdict_card
 
@@ -50,7 +50,7 @@ class TrainingReport(Findings):
     """Which variables trained and which did not, each with its likely cause. It displays as a table."""
 
     def __repr__(self) -> str:
-        return training_text(self)
+        return for_stdout(training_text(self))
 
     def _repr_html_(self) -> str:
         return training_html(self)
