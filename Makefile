@@ -1,14 +1,18 @@
-# Each target sets up what it needs, in .venv (and .venv-oldest).
+# Each target sets up what it needs, in .venv (and .venv-oldest, .venv-colab).
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet
+LOCK := $(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 CC_SOURCES := $(wildcard kernels_cc/*/*.cc kernels_cc/*/*.h kernels_cc/*/*.inc tests/*/*.cc)
+KERNEL_TESTS := tests/ipython tests/view/test_panel.py tests/browser/test_any_jupyterlab.py
+PYTHON_oldest := 3.10
+PYTHON_colab := 3.13
 
 # Modules are compiled at their first import. Doing that at every import would slow each TensorFlow start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test test-oldest lint bench bundles lock native
+.PHONY: lab test test-oldest test-colab lint bench bundles lock native
 
 lab: native
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(ARGS)
@@ -17,12 +21,17 @@ test: native
 	$(BIN)/python $(PYTEST) $(ARGS)
 
 test-oldest: native .venv-oldest/ready
-	.venv-oldest/bin/python $(PYTEST) tests/capture tests/ops $(ARGS)
+	.venv-oldest/bin/python $(PYTEST) tests/capture tests/ops $(KERNEL_TESTS) \
+		tests/view/test_charts.py tests/view/test_images.py $(ARGS)
+
+test-colab: native .venv-colab/ready
+	.venv-colab/bin/python $(PYTEST) $(KERNEL_TESTS) tests/view/test_display.py $(ARGS)
 
 lint: .venv/ready labextension/node_modules
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --style=file:kernels_cc/.clang-format --dry-run --Werror $(CC_SOURCES)
 	npm --prefix labextension run lint
@@ -35,10 +44,12 @@ bundles: .venv/ready labextension/node_modules
 	PATH="$(CURDIR)/$(BIN):$$PATH" npm --prefix labextension run build
 
 lock: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --group dev --output-file .ci/requirements.txt
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--group oldest --output-file .ci/requirements-oldest.txt
+	$(LOCK) --universal --python-version 3.11 --group dev --output-file .ci/requirements.txt
+	$(LOCK) --python-version $(PYTHON_oldest) --no-deps --resolution lowest-direct | \
+		$(LOCK) --python-version $(PYTHON_oldest) --python-platform linux --group oldest --constraints - \
+		--output-file .ci/requirements-oldest.txt
+	$(LOCK) --python-version $(PYTHON_colab) --python-platform linux --group colab \
+		--constraints .ci/hosted/colab.txt --output-file .ci/requirements-colab.txt
 
 # Without a compiler tfnb still works, through Python.
 native: .venv/ready
@@ -55,10 +66,13 @@ $(BIN)/uv:
 	ln -s ../../../../labextension/prebuilt .venv/share/jupyter/labextensions/tfnb
 	touch $@
 
-.venv-oldest/ready: .ci/requirements-oldest.txt | $(BIN)/uv
-	$(BIN)/uv venv --quiet --allow-existing --python '>=3.11,<3.13' .venv-oldest
-	$(INSTALL) --python .venv-oldest/bin/python --requirements .ci/requirements-oldest.txt
-	.venv-oldest/bin/python -c 'import site; print(site.getsitepackages()[0])' | { read site; pwd > "$$site/tfnb.pth"; }
+# uv takes the Python from the PATH or from pyenv, or else downloads it.
+.venv-%/ready: .ci/requirements-%.txt labextension/prebuilt/sources.sha256 | $(BIN)/uv
+	rm -rf $(@D)
+	PYENV_VERSION=$(PYTHON_$*) $(BIN)/uv venv --quiet --python $(PYTHON_$*) $(@D)
+	$(INSTALL) --python $(@D)/bin/python --requirements $<
+	pwd > $(@D)/lib/python$(PYTHON_$*)/site-packages/tfnb.pth
+	cp -r labextension/prebuilt $(@D)/share/jupyter/labextensions/tfnb
 	touch $@
 
 labextension/node_modules: labextension/package-lock.json

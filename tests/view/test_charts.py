@@ -226,7 +226,8 @@ def tensors(sizes):
     return dtypes.flatmap(lambda dtype: st.lists(arrays.arrays(dtype, sizes), min_size=1, max_size=4))
 
 
-@pytest.mark.filterwarnings("error")
+# ipywidgets 7 uses deprecated parts of traitlets and ipykernel.
+@pytest.mark.filterwarnings("error", "ignore:Deprecated in traitlets", "ignore:The `ipykernel.comm.Comm`")
 @pytest.mark.parametrize("sizes", [st.just(()), st.integers(0, 40)], ids=["scalars", "tensors"])
 @given(data=st.data(), request_=REQUESTS)
 def test_any_numbers_can_be_drawn_with_any_settings(sizes, data, request_):
