@@ -53,11 +53,6 @@ _HOMES = {
     "tfprint": "ops.identity",
 }
 
-# Python binds a subpackage's name on its first import, which would hide the function `capture`.
-# Get that first import over with; the subpackage's `__init__` is empty.
-import_module("tfnb.capture")
-globals().pop("capture", None)
-
 if not TYPE_CHECKING:  # Type checkers would take any misspelt name for a lazy one.
 
     def __getattr__(name: str) -> object:

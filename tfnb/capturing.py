@@ -1,23 +1,26 @@
-"""A capture from start to end: its options, its routes, its files and its outcome."""
+"""A capture from start to end: its options, its hooks, its files and its outcome."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
-from collections import ChainMap
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
+from tfnb._tf.frames import names_in
 from tfnb.record.options import parse_options
 from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Recording
 from tfnb.run import Run
+from tfnb.runtimes.hub import HUB
+from tfnb.runtimes.watch import watch
 from tfnb.stats import native
 
-_last_run: Run | None = None
+_latest: deque[Run] = deque(maxlen=1)  # What `last_run` gives.
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +70,7 @@ def capture(
     watched = None
     if isinstance(watch, str):
         caller = sys._getframe(1)
-        watched = watch_name(watch, lambda: ChainMap(caller.f_locals, caller.f_globals))
+        watched = watch_name(watch, partial(names_in, caller))
     elif watch is not None:
         watched = Watched(getattr(watch, "name", None) or "model", lambda: watch)
     return record(Recording(options), watched, logdir)
@@ -88,8 +91,6 @@ def record(
     recording: Recording, watched: Watched | None, logdir: str | os.PathLike[str] | None
 ) -> Iterator[Run]:
     """Fill `recording` with what happens inside the block."""
-    from tfnb.capture.routes import tap_tensorflow
-
     recorder = _start(recording)
     with ExitStack() as stack:
         if logdir is not None:
@@ -97,33 +98,42 @@ def record(
 
             stack.enter_context(stream(recorder, logdir))
         stack.push(lambda kind, error, traceback: recorder.finish(error))
-        stack.enter_context(tap_tensorflow(recorder))
+        stack.enter_context(HUB.recording(recorder))
         if watched is not None:
-            from tfnb.capture.watch import watch
-
             stack.enter_context(watch(recorder, watched.name, watched.find))
         run = Run(recording)
-        _remember(run)
-        stack.callback(_remember, run)  # Again, in case another capture is nested in this one.
+        _latest.append(run)
+        stack.callback(_latest.append, run)  # Again, in case another capture is nested in this one.
         yield run
 
 
 def show(tensor_or_nest: object) -> Run:
     """The panel for values at hand: a tensor, variable or array, or a list or dict of them."""
-    from tfnb.capture.showing import record_values
+    from tfnb.probes.values import leaves_shown
+    from tfnb.source.stacks import nearest
 
     recorder = _start(Recording())
-    record_values(recorder, tensor_or_nest, sys._getframe(1))
+    if not (leaves := leaves_shown(tensor_or_nest, caller := sys._getframe(1))):
+        raise TypeError(
+            f"show takes tensors, arrays, numbers or a nest of them; {tensor_or_nest!r:.80} holds none."
+        )
+    try:
+        recorder.print("", leaves, nearest(caller))
+    except (AttributeError, NotImplementedError) as error:
+        raise TypeError(
+            "show needs values, and a symbolic tensor has none yet. In a graph, use tf.print under "
+            "%%tfprint or tfnb.capture()."
+        ) from error
     recorder.finish()
-    _remember(run := Run(recorder.recording))
+    _latest.append(run := Run(recorder.recording))
     return run
 
 
 def last_run() -> Run:
     """The run of the latest `%%tfprint` cell, `capture` or `show`."""
-    if _last_run is None:
+    if not _latest:
         raise LookupError("Nothing has been captured yet. Run a %%tfprint cell or use tfnb.capture() first.")
-    return _last_run
+    return _latest[0]
 
 
 def _start(recording: Recording) -> Recorder:
@@ -135,8 +145,3 @@ def _start(recording: Recording) -> Recorder:
             "more slowly. Install a C++ compiler and reinstall tfnb.",
         )
     return recorder
-
-
-def _remember(run: Run) -> None:
-    global _last_run
-    _last_run = run

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfnb.capture.private.calls import before_calls
-from tfnb.capture.private.sessions import is_in_branch
-from tfnb.capture.sessions.reach import ancestors, took_effect, update_ops
-from tfnb.capture.watch.restoring import restored
-from tfnb.capture.watch.watcher import Watcher
+from tfnb._tf.functions import before_calls
+from tfnb._tf.sessions import Request
 from tfnb.diagnose.training import History, judge, same
+from tfnb.graph.standins import SessionGraph, took_effect
 from tfnb.record.options import parse_count
+from tfnb.runtimes.hub import HUB
+from tfnb.runtimes.watch.restoring import restored
+from tfnb.runtimes.watch.watcher import Watcher
 from tfnb.view.training import TrainingReport, training_html, training_text, updates_html, updates_text
 
 __all__ = [
@@ -52,7 +53,7 @@ def check_training(model: object, step_fn: Callable[[], object], steps: int = 5)
         raise RuntimeError(
             "check_training needs eager execution. For a session graph, use train_val_changes."
         )
-    watcher = Watcher("model", lambda: model)
+    watcher = Watcher("model", lambda: model, HUB.functions.twins.notes)
     with restored(model) as initial, watcher.listening(), before_calls(watcher.calling):
         if (ledger := watcher.ledger()) is None:
             raise TypeError(
@@ -115,7 +116,8 @@ def _updates(train_op_fn: Callable[[], Any], config: Any) -> dict[str, bool]:
     """For each update op, whether one run of the train op ran it."""
     with _built(train_op_fn) as train_op:
         graph = _v1.get_default_graph()
-        if not (updates := update_ops(graph)):
+        view = SessionGraph(graph)
+        if not (updates := view.updates()):
             return {}
         plain = _v1.ConfigProto.FromString(b"" if config is None else config.SerializeToString())
         plain.graph_options.rewrite_options.disable_meta_optimizer = True  # It would rename and merge nodes.
@@ -123,12 +125,12 @@ def _updates(train_op_fn: Callable[[], Any], config: Any) -> dict[str, bool]:
         with _started(plain) as session:
             session.run(train_op, options=_v1.RunOptions(trace_level="SOFTWARE_TRACE"), run_metadata=trace)
         fetches = map(graph.as_graph_element, tf.nest.flatten(train_op, expand_composites=True))
-        needed = ancestors(op if isinstance(op, tf.Operation) else op.op for op in fetches)
+        needed = {node.name for node in view.run_by(Request((), tuple(fetch.name for fetch in fetches)))}
         # The graph tells what is needed; only the trace tells which branch was taken.
         traced = {f"/{node.node_name}" for device in trace.step_stats.dev_stats for node in device.node_stats}
         return {
             op.name: any(name.endswith(f"/{op.name}") for name in traced)
-            if is_in_branch(op, graph)
+            if view.is_in_branch(op)
             else took_effect(op, needed)
             for op in updates
         }

@@ -28,7 +28,11 @@ def same_bits(left, right):
     left, right = (
         [np.asarray(a.numpy() if hasattr(a, "numpy") else a) for a in side] for side in (left, right)
     )
-    return [(a.dtype, a.shape, a.tobytes()) for a in left] == [(a.dtype, a.shape, a.tobytes()) for a in right]
+    return list(map(_bits, left)) == list(map(_bits, right))
+
+
+def _bits(array):
+    return array.dtype, array.shape, array.tolist() if array.dtype == object else array.tobytes()
 
 
 def run_script(folder, code):

@@ -67,6 +67,6 @@ def test_a_users_own_op_is_captured_eagerly_in_threads_and_in_graphs(outcome):
         "thread": [[3]],
         **{name: [[1, 2]] for name in ("eager", "graph", "ours", "compiled")},
     }
-    assert found["codes"] == ["xla-uncompiled"]
+    assert found["codes"] == []
     assert output == f"Tensor(graph): {found['hash']}\nTensor(after): 1 2 \n"
     assert (folder / "file.tensorout").read_text() == "Tensor(eager): 1 2 \n"

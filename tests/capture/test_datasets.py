@@ -11,9 +11,9 @@ import tensorflow as tf
 import tfnb
 from tests.capture.support import codes, notice, values
 from tests.cases import run_case
-from tfnb.capture.private import datasets as private
-from tfnb.capture.twins import copies
+from tfnb._tf import datasets as private
 from tfnb.record.recorder import Recorder
+from tfnb.runtimes import datasets as copies
 
 Dataset = tf.data.Dataset
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 import tfnb
 from tests.capture.support import codes, notice, values
 from tests.cases import run_case
-from tfnb.capture.twins import rewriting
+from tfnb.graph import rewriter
 from tfnb.record.recorder import Recorder
 
 
@@ -196,7 +196,7 @@ def test_a_fault_in_a_tap_is_a_notice_and_the_program_goes_on(mode, monkeypatch)
 
 
 def test_a_function_that_cannot_be_tapped_runs_as_it_is(monkeypatch, screen):
-    monkeypatch.setattr(rewriting.Rewriter, "function", lambda *_: 1 / 0)
+    monkeypatch.setattr(rewriter, "commit", lambda *_: 1 / 0)
     with tfnb.capture() as run:
         tf.function(lambda x: tf.print("x", x) and None)(tf.constant(1))
     assert (codes(run), screen()) == (["internal-error"], "x 1\n")

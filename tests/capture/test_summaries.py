@@ -189,18 +189,15 @@ def test_a_summary_that_an_earlier_trace_left_out_is_pointed_out():
     ]
 
 
-def test_a_summary_under_xla_gets_a_notice_whose_advice_works():
+@pytest.mark.parametrize("no_xla", [False, True])
+def test_a_summary_under_xla_is_recorded(no_xla):
     @tf.function(jit_compile=True)
     def compiled(x):
         tf.summary.scalar("x", x, 0)
         return x + 1
 
-    with tfnb.capture() as run:
+    with tfnb.capture(no_xla=no_xla) as run:
         assert compiled(tf.constant(1.0)) == 2
-    assert (codes(run), list(run)) == (["never-ran"], [])
-    assert notice(run, "never-ran").source.text == 'tf.summary.scalar("x", x, 0)'
-    with tfnb.capture(no_xla=True) as run:
-        compiled(tf.constant(1.0))
     assert (codes(run), steps(run["x"])) == ([], [(0, 1)])
 
 

@@ -1,4 +1,6 @@
-"""What stays compiled, and what has to leave XLA to print."""
+"""Functions that XLA compiles stay compiled, and still print, summarise and check."""
+
+from contextlib import nullcontext
 
 import keras
 import numpy as np
@@ -6,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfnb
-from tests.capture.support import codes, notice, values
+from tests.capture.support import codes, notice, same_bits, values
 from tests.cases import run_case
 
 
@@ -15,16 +17,16 @@ def is_compiled(x):
     return tf.gather(x, tf.size(x) + tf.cast(x[0], tf.int32))
 
 
-def test_a_compiled_function_prints_with_a_notice_in_every_capture():
+def test_a_compiled_function_prints_in_every_capture():
     run, cell, error = run_case("xla_print")
-    assert (error, values(run["x"]), codes(run)) == (None, [[4, 8]], ["xla-uncompiled"])
-    assert notice(run, "xla-uncompiled").source.text == 'tf.print("x", x)'
+    assert (error, values(run["x"]), codes(run)) == (None, [[4, 8]], [])
+    assert run["x"].source.text == 'tf.print("x", x)'
     with tfnb.capture() as again:
         assert cell["halve"](tf.constant([4.0, 8.0])).numpy().tolist() == [2, 4]
-    assert codes(again) == ["xla-uncompiled"]
+    assert (again.text, codes(again)) == ("x [4 8]\n", [])
 
 
-def test_after_the_capture_the_function_is_compiled_again():
+def test_after_the_capture_the_print_stops_the_function_compiling_again():
     _, cell, _ = run_case("xla_print")
     with pytest.raises(tf.errors.InvalidArgumentError, match="XLA"):
         cell["halve"](tf.constant([4.0, 8.0]))
@@ -45,7 +47,7 @@ def test_a_function_that_prints_nothing_stays_compiled_even_within_one_that_prin
     assert codes(run) == []
     with tfnb.capture() as run:
         assert float(tf.function(lambda x: loud(x) + quiet(x))(x)) == 4
-    assert (values(run["x"]), codes(run)) == ([[1, 2]], ["xla-uncompiled"])
+    assert (values(run["x"]), codes(run)) == ([[1, 2]], [])
 
 
 def test_no_xla_uncompiles_all_and_needs_no_notice():
@@ -56,7 +58,7 @@ def test_no_xla_uncompiles_all_and_needs_no_notice():
         assert codes(run) == []
 
 
-def test_gradients_pass_through_an_uncompiled_function():
+def test_gradients_pass_through_a_compiled_function_that_prints():
     @tf.function(jit_compile=True)
     def cube(x):
         tf.print("x", x)
@@ -78,5 +80,244 @@ def test_a_compiled_keras_model_trains_and_prints():
     model.compile(keras.optimizers.SGD(0.25), "mse", jit_compile=True)
     with tfnb.capture() as run:
         model.fit(np.ones((2, 1)), np.ones(2), batch_size=1, verbose=0)
-    assert (run["in"].count, codes(run)) == (2, ["xla-uncompiled"])
+    assert (run["in"].count, codes(run)) == (2, [])
     assert model.get_weights()[0].item() == 0.75
+
+
+def straight(x):
+    tf.print("x", x, "sum", tf.reduce_sum(x), {"wide": tf.tile(x, [9])})
+    tf.print("no tensor")
+    tf.print(tf.strings.format("mine={}", x), tf.as_string(x[0]), sep="|", end="!\n")
+    tf.compat.v1.Print(x, [x > 1, x], "legacy ")
+    tf.print("sparse", tf.SparseTensor([[0], [2]], x[:2], [4]), "empty", x[:0])
+
+
+@tf.function
+def nested(x, depth=2):
+    tf.print("before", x)
+    if depth:
+        nested(x * 2, depth - 1)
+    tf.print("after", x)
+
+
+def branches(x):
+    if x[0] > 1:
+        tf.print("large", tf.concat([x, x], 0)[None])
+    else:
+        tf.print("small", x[0])
+    if x[1] > 0:
+        tf.print("taken")
+    tf.switch_case(tf.cast(x[0], tf.int32), [lambda: None, lambda: tf.print("case", x) and None])
+
+
+def loops(x):
+    tf.print("start", x)
+    for i in tf.range(tf.cast(x[2], tf.int32) + 1):
+        x += 1
+        tf.print("outer", i, x)
+        if i % 2 == 0:
+            tf.print("even")
+            for j in tf.range(i):
+                nested(x * tf.cast(j, tf.float32), 0)
+        tf.print("last", tf.cast(x, tf.bfloat16), x > 3)
+    tf.print("end", x)
+
+
+def loop_that_never_turns(x):
+    while x[0] > 9:
+        tf.print("never", x)
+        x -= 1
+    tf.print("x", x)
+
+
+def shapes_that_depend_on_data(x):
+    tf.print("masked", tf.boolean_mask(x, x > 1))
+    for limit in tf.range(4.0):
+        tf.print("above", tf.boolean_mask(tf.stack([x, -x], 1), x > limit))
+        if limit > 1:
+            tf.print("where", tf.where(x >= limit))
+
+
+def tensor_arrays(x):
+    sums = tf.scan(lambda total, item: [tf.print("total", total), total + item][1], x)
+    tf.print("sums", sums)
+
+
+@pytest.mark.parametrize("traced", ["now", "before"])
+@pytest.mark.parametrize(
+    "body",
+    [straight, nested, branches, loops, loop_that_never_turns, shapes_that_depend_on_data, tensor_arrays],
+)
+def test_a_compiled_function_prints_what_an_uncompiled_one_does(body, traced, screen):
+    def program(x):
+        body(x)
+        return is_compiled(x)
+
+    x, compiled = tf.constant([1.0, 2.0, 3.0]), tf.function(program, jit_compile=True)
+    uncompiled = tf.function(lambda x: body(x))
+    uncompiled(x), screen(), uncompiled(x)
+    text = screen()
+    with tfnb.capture() as expected:
+        uncompiled(x)
+    if traced == "before":
+        compiled.get_concrete_function(x)
+    with tfnb.capture() as run:
+        assert float(compiled(x)) == 3
+    assert (run.text, codes(run), screen()) == (text, [], "")
+    assert list(run) == list(expected)
+    for name in run:
+        assert same_bits(*([record.value for record in side[name]] for side in (run, expected)))
+        assert run[name].source == expected[name].source
+
+
+def test_files_are_written_from_a_compiled_loop(tmp_path):
+    @tf.function(jit_compile=True)
+    def program(x):
+        for _ in tf.range(2):
+            x = tfnb.print_identity(x * 2, "x", tmp_path / "out")
+            tf.print("y", x, output_stream=f"file://{tmp_path}/log")
+        return is_compiled(x)
+
+    with tfnb.capture() as run:
+        program(tf.constant([1, 2]))
+    assert (tmp_path / "out.tensorout").read_text() == "Tensor(x): 2 4 \nTensor(x): 4 8 \n"
+    assert (tmp_path / "log").read_text() == "y [2 4]\ny [4 8]\n"
+    assert (values(run["x"]), values(run["y"]), codes(run)) == ([[2, 4], [4, 8]], [[2, 4], [4, 8]], [])
+
+
+@pytest.mark.parametrize("has_writer", [False, True])
+def test_summaries_are_recorded_and_written_from_a_compiled_loop(has_writer, tmp_path):
+    step, writer = tf.Variable(0, dtype=tf.int64), tf.summary.create_file_writer(str(tmp_path))
+
+    @tf.function(jit_compile=True)
+    def program(x):
+        for _ in tf.range(2):
+            x *= 2
+            tf.summary.scalar("first", x[0], step)
+            with tf.summary.record_if(step > 0):
+                tf.summary.histogram("all", x, step)
+            step.assign_add(1)
+        return is_compiled(x)
+
+    with writer.as_default() if has_writer else nullcontext(), tfnb.capture() as run:
+        program(tf.constant([1.0, 2.0]))
+    writer.close()
+    found = {
+        name.split("/")[-1]: [(r.step, r.value.tolist()) for r in series] for name, series in run.items()
+    }
+    assert (found, codes(run)) == ({"first": [(0, 2), (1, 4)], "all": [(1, [4, 8])]}, [])
+    events = tf.compat.v1.train.summary_iterator(str(next(tmp_path.iterdir())))
+    assert [event.step for event in events if event.summary.value] == [0, 1, 1] * has_writer
+
+
+@pytest.mark.parametrize("size", [1, 10**6])
+def test_what_a_loop_has_no_room_for_is_counted_once_and_a_late_failure_is_not_lost(size):
+    turns = 5000 if size == 1 else 6
+
+    @tf.function(jit_compile=True)
+    def program(x):
+        for turn in tf.range(turns):
+            x += 1
+            tf.print("x", x)
+            tf.debugging.assert_less(turn, turns - 2)
+        return x
+
+    with tfnb.capture() as run:
+        program(tf.zeros(size)), program(tf.zeros(size))
+    kept = run["x"].count // 2
+    assert [record.stats.max for record in run["x"]] == list(range(1, kept + 1)) * 2
+    assert 0 < kept < turns
+    assert f" {2 * (turns - kept):,} were left out" in notice(run, "thinned").message
+    assert notice(run, "thinned").source.text == 'tf.print("x", x)'
+    assert [(card.values, card.occurrences, card.raised) for card in run.failures] == [
+        ([turns - 2], 4, False)
+    ]
+
+
+def ragged(x):
+    tf.print("rows", tf.RaggedTensor.from_row_lengths(x, [1, 1], validate=False))
+
+
+def in_a_condition(x):
+    tf.while_loop(lambda i: [tf.print("i", i), i < 1][1], lambda i: [i + 1], [0])
+
+
+def timed(x):
+    tf.print("at", tf.timestamp())
+
+
+@pytest.mark.parametrize(
+    ("body", "what"), [(ragged, "ragged"), (in_a_condition, "condition"), (timed, "Timestamp")]
+)
+def test_what_cannot_travel_is_named_and_its_function_runs_uncompiled(body, what):
+    program = tf.function(lambda x: body(x) and None, jit_compile=True)
+    with tfnb.capture() as run:
+        program(tf.ones(2)), program(tf.ones(2))
+    assert (codes(run), len(run)) == (["xla-uncompiled"], 1)
+    assert what in notice(run, "xla-uncompiled").message
+    assert "tf.print" in notice(run, "xla-uncompiled").source.text
+
+
+class Peek(keras.layers.Layer):
+    def __init__(self, prints):
+        super().__init__()
+        self.prints = prints
+
+    def call(self, x):
+        if self.prints:
+            tf.print("activation", x)
+        return x
+
+
+class PeekingCell(keras.layers.GRUCell):
+    def call(self, inputs, states, training=False):
+        output, states = super().call(inputs, states, training)
+        if self.prints:
+            tf.print("activation", output)
+        return output, states
+
+
+def mlp(x, prints):
+    x = keras.layers.Dense(16, "gelu")(keras.layers.Flatten()(x))
+    return Peek(prints)(keras.layers.LayerNormalization()(x))
+
+
+def convolutional(x, prints):
+    x = keras.layers.BatchNormalization()(keras.layers.Conv1D(4, 3)(x))
+    return Peek(prints)(keras.layers.ReLU()(x))
+
+
+def recurrent(x, prints):
+    cell = PeekingCell(4, dropout=0.2)
+    cell.prints = prints
+    return keras.layers.RNN(cell)(x)
+
+
+def attention(x, prints):
+    attended = Peek(prints)(keras.layers.MultiHeadAttention(2, 4, dropout=0.1)(x, x))
+    return keras.layers.LayerNormalization()(x + attended)
+
+
+@pytest.mark.parametrize(
+    ("body", "steps_per_execution"), [(mlp, 1), (mlp, 2), (convolutional, 1), (recurrent, 1), (attention, 1)]
+)
+def test_weights_after_training_with_dropout_are_those_of_the_model_with_no_print(body, steps_per_execution):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(32, 8, 8)).astype("float32"), random.normal(size=32)
+
+    def trained(prints):
+        keras.utils.set_random_seed(3)
+        inputs = keras.Input((8, 8))
+        hidden = keras.layers.Dropout(0.3)(keras.layers.Flatten()(body(inputs, prints)))
+        model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
+        model.compile("adam", "mse", jit_compile=True, steps_per_execution=steps_per_execution)
+        model.fit(x, y, batch_size=8, epochs=2, verbose=0)
+        return model.get_weights()
+
+    try:
+        plain = trained(prints=False)
+        with tfnb.capture() as run:
+            assert same_bits(trained(prints=True), plain)
+    finally:
+        tf.random.set_seed(None)
+    assert (run["activation"].count, codes(run)) == (8 * (9 if body is recurrent else 1), [])

@@ -13,7 +13,6 @@ from tests.ops.conftest import choose
 from tests.ops.golden import GOLDEN
 from tfnb import print_identity, tensor_hash
 from tfnb.ops import library
-from tfnb.ops.printing import is_python_print, listening
 from tfnb.stats.text import DTYPES, PythonText
 
 
@@ -92,7 +91,7 @@ def test_the_input_is_passed_on_uncopied(run_as, out):
 def test_the_static_shape_is_kept(graph_op, shape):
     traced = tf.function(lambda x: print_identity(x)).get_concrete_function(tf.TensorSpec(shape))
     assert traced.structured_outputs.shape == tf.TensorShape(shape)
-    kinds = [(op.type, is_python_print(op.name)) for op in traced.graph.get_operations()]
+    kinds = [(op.type, "PrintIdentityInPython" in op.name) for op in traced.graph.get_operations()]
     assert {"native": ("PrintIdentity", False), "callback": ("PyFunc", True)}[graph_op] in kinds
 
 
@@ -248,16 +247,19 @@ def test_a_listener_gets_the_whole_tensor_and_may_take_standard_output_but_no_fi
         print_identity(x, "shown", hash=True)
         print_identity(x, "filed", out.stem)
 
-    x, heard = tf.eye(2), []
+    x = tf.eye(2)
     run = tf.function(step) if trace else step
-    with listening(lambda printed: heard.append(printed) or True):
+    with tfnb.capture() as heard:
         run(x)
-    assert [(one.msg, one.hash) for one in heard] == [("shown", tensor_hash(x)), ("filed", None)]
-    np.testing.assert_array_equal(heard[0].value, x)
-    if trace:
-        assert (__file__, step.__code__.co_firstlineno + 1) in [
-            (f.filename, f.lineno) for f in heard[0].stack
-        ]
+    assert [(name, series[0].hash) for name, series in heard.items()] == [
+        ("shown", tensor_hash(x)),
+        ("filed", None),
+    ]
+    np.testing.assert_array_equal(heard["shown"][0].value, x)
+    assert (heard["shown"].source.file, heard["shown"].source.line) == (
+        __file__,
+        step.__code__.co_firstlineno + 1,
+    )
     assert (capfd.readouterr().out, out.lines()) == ("", ["Tensor(filed): 1 0 0 1 \n"])
     run(x)
-    assert (capfd.readouterr().out, len(heard)) == (f"Tensor(shown): {tensor_hash(x)}\n", 2)
+    assert (capfd.readouterr().out, heard["shown"].count) == (f"Tensor(shown): {tensor_hash(x)}\n", 1)

@@ -16,8 +16,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfnb.ops import library
-from tfnb.ops.printing import NODE_NAME, Frame, Printed, emit, listened_to
+from tfnb.ops import library, printing
+from tfnb.ops.printing import NODE_NAME, Frame, Printed
 from tfnb.stats import native
 from tfnb.stats.text import DTYPES
 
@@ -29,11 +29,11 @@ def print_tensor(tensor: Any, msg: str, filename: str, hash: bool) -> Any:
     if isinstance(tensor, tf.RaggedTensor | tf.SparseTensor):
         return tensor.with_values(print_tensor(tensor.values, msg, filename, hash))
     tensor = numeric_tensor(tensor)
-    if _NATIVE_OP is None and not listened_to():
+    if _NATIVE_OP is None and printing.emit is printing.write:
         _warn_if_not_compiled()
     if tf.executing_eagerly():
         try:
-            _emit(Printed(np.asarray(tensor.numpy()), msg, filename, hash, device=tensor.device))
+            _emit(Printed(np.asarray(tensor.numpy()), msg, filename, hash))
         except _WriteError as error:
             raise tf.errors.InvalidArgumentError(None, None, str(error)) from error.__cause__
         return tf.identity(tensor)
@@ -63,7 +63,7 @@ class _WriteError(ValueError):
 
 def _emit(printed: Printed) -> None:
     try:
-        emit(printed)
+        printing.emit(printed)
     except OSError as error:
         where = printed.path or "standard output"
         raise _WriteError(f"PrintIdentity cannot write to {where}: {error.strerror or error}.") from error
@@ -71,11 +71,11 @@ def _emit(printed: Printed) -> None:
 
 def _print_by_callback(tensor: Any, msg: str, filename: str, hash: bool) -> Any:
     def callback(value: NDArray[Any]) -> None:
-        _emit(Printed(np.asarray(value), msg, filename, hash, stack, device))
+        _emit(Printed(np.asarray(value), msg, filename, hash, stack))
 
     node = tf.numpy_function(callback, [tensor], [], stateful=True, name=NODE_NAME)
     # Copied: in TensorFlow 2.16, a traceback that outlives its graph makes unrelated ops fail to build.
-    stack, device = [Frame(one.filename, one.lineno) for one in node.traceback], node.device
+    stack = [Frame(one.filename, one.lineno) for one in node.traceback]
     # The tensor goes round the callback, not through it, and so keeps its buffer, shape and gradient.
     with tf.control_dependencies([node]):
         return tf.identity(tensor)

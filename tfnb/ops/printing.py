@@ -1,4 +1,4 @@
-"""PrintIdentity's line, made and written by Python, and the place where a capture listens to it.
+"""PrintIdentity's line, made and written by Python.
 
 Python prints every eager call, and prints from graphs where the native op is not to be had. Importing this
 module does not load that op.
@@ -7,10 +7,9 @@ module does not load that op.
 from __future__ import annotations
 
 import os
-import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -37,7 +36,6 @@ class Printed:
     filename: str
     hashed: bool
     stack: Sequence[Frame] | None = None  # Where a graph's node was made, outermost first; None if eager.
-    device: str = ""
 
     @cached_property
     def hash(self) -> int | None:
@@ -53,43 +51,15 @@ class Printed:
         return f"{self.filename}.tensorout" if self.filename else None
 
 
-Listener = Callable[[Printed], bool]
-
-_LISTENERS: list[Listener] = []
-
-
-@contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    """Tell `listener` of each print. If it returns true, the line is kept from standard output."""
-    _LISTENERS.append(listener)
-    try:
-        yield
-    finally:
-        _LISTENERS.remove(listener)
-
-
-def listened_to() -> bool:
-    return bool(_LISTENERS)
-
-
-def is_python_print(node_name: str) -> bool:
-    """Whether a `PyFunc` node stands in for the native op."""
-    return re.search(rf"(^|/){NODE_NAME}(_\d+)*$", node_name) is not None
-
-
-def emit(printed: Printed) -> None:
-    """Print, by way of the latest listener."""
-    taken = any(listener(printed) for listener in _LISTENERS[-1:])
-    if printed.filename or not taken:
-        write(printed)
-
-
 def write(printed: Printed) -> None:
     """Write the whole line and flush it, under the locks that the native op takes. Raises OSError."""
     if printed.path:
         _append(printed.path, printed.line)
     elif sys.stdout is not None:
         show(sys.stdout, printed.line)
+
+
+emit = write  # What a print calls. A capture hooks it.
 
 
 def _append(path: str, line: bytes) -> None:

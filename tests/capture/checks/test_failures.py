@@ -42,14 +42,9 @@ def test_a_crop_too_large_for_one_image_of_a_pipeline_shows_both_sizes_at_the_us
     assert run.failures[0].source.line == 5
 
 
-def test_xla_is_said_to_drop_the_users_checks():
-    run, _, _ = run_case("xla_checks_dropped")
-    assert [(failure.check, failure.raised) for failure in run.failures] == [("assert_non_negative", True)]
-    assert [notice.source.line for notice in run.notices if notice.code == "xla-checks-dropped"] == [6, 7]
-
-
-def test_checks_that_xla_would_have_dropped_are_reported_and_not_raised(capsys):
-    run, _, _ = run_case("xla_checks_dropped", no_xla=True)
+@pytest.mark.parametrize("no_xla", [False, True])
+def test_checks_that_xla_would_have_dropped_are_reported_and_not_raised(no_xla, capsys):
+    run, _, _ = run_case("xla_checks_dropped", no_xla=no_xla)
     assert [(failure.source.line, failure.raised) for failure in run.failures] == [
         (6, True),
         (6, False),
@@ -59,7 +54,7 @@ def test_checks_that_xla_would_have_dropped_are_reported_and_not_raised(capsys):
     assert "xla-checks-dropped" not in [notice.code for notice in run.notices]
 
 
-def test_a_function_that_leaves_xla_to_print_does_not_begin_to_raise():
+def test_a_compiled_function_that_prints_does_not_begin_to_raise():
     @tf.function(jit_compile=True)
     def noisy(x):
         tf.print("x", x)

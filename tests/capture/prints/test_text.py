@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 import tfnb
 from tests.capture.support import codes, values
 from tests.cases import run_case
-from tfnb.capture.prints.shortcut import format_simply
-from tfnb.capture.private.prints import print_body
+from tfnb.probes.text import format_simply
 
 Point = namedtuple("Point", "y x")
 MATRIX = np.arange(70, dtype="float32").reshape(7, 10) / 7
@@ -160,5 +159,4 @@ def test_the_shortcut_makes_tensorflows_text_or_declines(screen, inputs, options
 
 
 def test_the_shortcut_takes_the_common_print():
-    assert print_body() is not None
     assert format_simply(("step", 3, "w", tf.Variable([0.5]), tf.constant(2)), {}) == "step 3 w [0.5] 2\n"

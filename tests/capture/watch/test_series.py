@@ -105,35 +105,29 @@ def test_every_and_match_thin_the_series_but_not_the_report():
     assert run.training.changed == NAMES
 
 
-def test_under_xla_the_function_stays_compiled_and_no_xla_shows_its_gradients():
+@pytest.mark.parametrize("no_xla", [False, True])
+def test_the_gradients_of_a_compiled_fit_are_seen(no_xla):
     model, train = fit(keras, "sgd", jit_compile=True)
-    with tfnb.capture(watch=model) as run:
-        train()
-    assert [record.step for record in run["weights/a/kernel"]] == list(range(STEPS + 1))
-    assert ("gradients/a/kernel" in run, run.training.changed) == (False, NAMES)
-    (notice,) = run.notices
-    assert (notice.code, notice.message) == ("xla-checks-dropped", run.training.remark)
-    assert "a/kernel and 1 more" in notice.message
-    assert "--no-xla" in notice.message
-    before = model.get_weights()
-    with tfnb.capture(watch=model, no_xla=True) as run:
-        train()
-    assert_true_to_numpy(run, model, before)
+    for _ in ("traced now", "traced before"):
+        before = model.get_weights()
+        with tfnb.capture(watch=model, no_xla=no_xla) as run:
+            train()
+        assert_true_to_numpy(run, model, before)
 
 
 @pytest.mark.parametrize("steps_in_a_call", [1, STEPS])
-def test_an_xla_function_that_runs_uncompiled_because_it_prints_shows_its_gradients(steps_in_a_call):
+def test_a_compiled_function_that_prints_shows_its_gradients(steps_in_a_call):
     def printing(function):
         return tf.function(lambda: (tf.print("step"), function())[1], jit_compile=True, autograph=False)
 
     model, train = loop(step=printing) if steps_in_a_call == 1 else loop(train=printing)
     with tfnb.capture(watch=model) as run:
         train()
-    assert_true_to_numpy(run, model, START, notices=["xla-uncompiled"])
+    assert_true_to_numpy(run, model, START)
 
 
-def test_gradients_that_xla_hides_are_named_though_others_were_seen():
-    names = ("always_hidden", "once_hidden", "returned")
+def test_gradients_are_seen_once_each_whether_or_not_xla_computes_them():
+    names = ("always", "once", "returned")
     always, once, returned = variables = [tf.Variable(1.0, name=name) for name in names]
 
     def gradient(variable):
@@ -150,7 +144,9 @@ def test_gradients_that_xla_hides_are_named_though_others_were_seen():
         found = tf.function(gradient, jit_compile=True, autograph=False)(returned)
         keras.optimizers.SGD().apply([found], [returned])
     assert values(run, "gradients/returned") == [2]
-    assert "always_hidden and 1 more are" in run.notices[0].message
+    assert values(run, "gradients/always") == [2]
+    np.testing.assert_allclose(values(run, "gradients/once"), [2, 1.6])
+    assert run.notices == []
 
 
 def test_the_update_ratio_stays_nan_once_the_weights_are():

@@ -1,0 +1,211 @@
+"""Sees checks fail in Python, without standing in their way.
+
+Nothing here wraps a check: that would miss aliases, slow the checks that pass, and add frames to tracebacks
+and to the stack traces of ops. Instead:
+
+- A value check fails by making an `InvalidArgumentError`, whose constructor is hooked.
+- Checks of rank, shape and type raise `ValueError` or `TypeError`. Before TensorFlow lets one of those out
+  of an API function it asks that function's fallback dispatchers for a result, and tfnb adds one.
+
+A dispatcher that gives a result cancels the error. That is how a failed check is skipped, value checks
+included: for those the constructor raises `_Skip`, a `ValueError`. `check_numerics` is an op, with no such
+function around it, and is skipped by `_retrying` and `_forgiving`.
+"""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice, takewhile
+from types import FrameType
+from typing import Any, Protocol
+
+import tensorflow as tf
+from tensorflow.python.ops import check_ops, control_flow_assert, gen_array_ops, numerics
+from tensorflow.python.util import dispatch
+
+from tfnb._tf.frames import drop_own_frames, module_of, outward
+from tfnb._tf.hooks import hook, hook_call
+
+_CHECK_MODULES = {module.__name__ for module in (check_ops, control_flow_assert, numerics)}
+_HOOKS = ("tfnb._tf.", "tfnb.runtimes.")
+_NOT_FINITE = "Tensor had"
+_PLUMBING = (
+    "tensorflow.python.util.",
+    "tensorflow.python.autograph.impl.",
+    "tensorflow.python.ops.weak_tensor_ops",
+)
+_RAGGED_DISPATCH = ("ragged_binary_elementwise_assert_op", "assert_type")
+_VALUE_CHECKS = ("_binary_assert", "assert_near", "Assert", "check_numerics", "check_numerics_v2")
+
+
+@dataclass(frozen=True, slots=True)
+class Failing:
+    """A check at the moment that it fails."""
+
+    check: str  # What was called, such as `assert_non_negative`.
+    function: str  # TensorFlow's function that found the fault, such as `_binary_assert`,
+    variables: Mapping[str, Any]  # and its local variables.
+    caller: FrameType
+    skippable: bool = True
+
+
+class Listener(Protocol):
+    """Must not raise."""
+
+    def keeps_going(self) -> bool: ...
+
+    def failed(self, failing: Failing) -> Callable[[], object] | None:
+        """To skip the check, give a function that makes its result."""
+
+    def graph_failed(self, message: str, frame: FrameType) -> None:
+        """Running a graph has given an `InvalidArgumentError`, which may or may not be a check's."""
+
+
+class _Skip(ValueError):
+    def __init__(self, result: Callable[[], object]) -> None:
+        self.result = result
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Tell `listener` of every check that fails in Python."""
+    checks = [getattr(check_ops, name) for name in check_ops.__all__ if name.startswith("assert_")]
+    dispatcher = _Dispatcher(listener)
+
+    def skips_numerics() -> bool:
+        return listener.keeps_going() and _function(sys._getframe(2)).startswith("check_numerics")
+
+    with ExitStack() as stack:
+        for check in (*checks, control_flow_assert.Assert):
+            dispatchers = getattr(check, dispatch.FALLBACK_DISPATCH_ATTR)
+            dispatchers.insert(0, dispatcher)
+            stack.callback(dispatchers.remove, dispatcher)
+        error = tf.errors.InvalidArgumentError
+        stack.enter_context(hook(error, "__init__", lambda original: _constructor(original, listener)))
+        stack.enter_context(
+            hook_call(gen_array_ops, "_ops.raise_from_not_ok_status", _retrying, skips_numerics)
+        )
+        stack.enter_context(hook_call(gen_array_ops, "_execute.execute", _forgiving, skips_numerics))
+        stack.enter_context(hook(check_ops, "_make_assert_msg_data", partial(_describing, listener)))
+        yield
+
+
+def executing_frames() -> Iterator[FrameType]:
+    """Where each thread stands that is waiting for TensorFlow, or is being called back by it."""
+    for frame in sys._current_frames().values():
+        if frame is sys._getframe() or module_of(frame).startswith("tensorflow."):
+            yield frame
+
+
+def _constructor(original: Callable[..., None], listener: Listener) -> Callable[..., None]:
+    # `OpError.__reduce__` reads the names of these parameters.
+    def __init__(self: object, node_def: object, op: object, message: str, *args: object) -> None:
+        original(self, node_def, op, message, *args)
+        maker = next(_outward(sys._getframe()))
+        if _function(maker) == "_create_c_op":  # It becomes a `ValueError`, which the dispatcher sees.
+            return
+        inside = takewhile(
+            lambda frame: module_of(frame).startswith("tensorflow."), islice(_outward(maker), 12)
+        )
+        if found := next((frame for frame in inside if _function(frame) in _VALUE_CHECKS), None):
+            # The runtime makes some errors itself, and could not bear another in their place.
+            numerics, in_python = found.f_globals is vars(gen_array_ops), _function(maker) != "quick_execute"
+            result = listener.failed(_failing(found, found, skippable=numerics or in_python))
+            if result and not numerics:
+                raise _Skip(result)
+        elif _is_from_graph(maker):
+            listener.graph_failed(message, maker)
+
+    return __init__
+
+
+def _is_from_graph(maker: FrameType) -> bool:
+    """Whether the eager runtime has just reported the error. Sessions see their own."""
+    functions = [frame.f_code.co_name for frame in islice(_outward(maker), 2)]
+    return not {"quick_execute", "raise_from_not_ok_status"}.isdisjoint(functions)
+
+
+class _Dispatcher:
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def handle(self, args: object, kwargs: object) -> object:
+        _, error, trace = sys.exc_info()
+        if isinstance(error, _Skip):
+            return error.result()
+        # The first frame is the one that asks the dispatchers; the check's own have ended.
+        asker, *ended = (frame for frame, _ in islice(traceback.walk_tb(trace), 3))
+        frames = [frame for frame in ended if _function(frame) == "_binary_assert"] or ended
+        if frames and module_of(frames[0]) in _CHECK_MODULES:
+            failing = _failing(frames[0], asker, _function(ended[0]))
+            if result := self._listener.failed(failing):
+                return result()
+        return dispatch.OpDispatcher.NOT_SUPPORTED
+
+
+def _retrying(raise_error: Callable[..., None]) -> Callable[..., None]:
+    """If its fast path neither raises nor returns a result, `check_numerics` goes on to its slow one."""
+
+    def retry(status: Any, name: object) -> None:
+        if _NOT_FINITE not in status.message:
+            raise_error(status, name)
+
+    return retry
+
+
+def _forgiving(execute: Callable[..., object]) -> Callable[..., object]:
+    """The slow path of `check_numerics`, made to pass its input on."""
+
+    def forgive(*args: object, inputs: list[Any], **keywords: object) -> object:
+        try:
+            return execute(*args, inputs=inputs, **keywords)
+        except tf.errors.InvalidArgumentError as error:
+            if _NOT_FINITE not in error.message:
+                raise
+            return [tf.identity(inputs[0])]
+
+    return forgive
+
+
+def _describing(listener: Listener, describe: Callable[..., object]) -> Callable[..., object]:
+    """TensorFlow trips over a scalar string as it words the error, and raises `AttributeError` instead."""
+
+    def _make_assert_msg_data(*args: object) -> object:
+        try:
+            return describe(*args)
+        except AttributeError as error:
+            if result := listener.failed(_failing(sys._getframe(1), sys._getframe(1))):
+                raise _Skip(result) from None
+            drop_own_frames(error)
+            raise
+
+    return _make_assert_msg_data
+
+
+def _failing(found: FrameType, above: FrameType, name: str = "", skippable: bool = True) -> Failing:
+    """Follows the stack from `above` out of the checks, which call one another."""
+    function, variables, caller = _function(found), dict(found.f_locals), above
+    for caller in _outward(above):
+        module, called = module_of(caller), _function(caller)
+        if module in _CHECK_MODULES or (module == gen_array_ops.__name__ and called == function):
+            name = called if not called.startswith("_") else name
+            if called == "assert_near":  # It ends in an `Assert`.
+                function, variables = called, dict(caller.f_locals)
+        elif not (module.startswith(_PLUMBING) or (".ragged." in module and called in _RAGGED_DISPATCH)):
+            break
+    check = name.removesuffix("_v2").replace("verify_tensor", "assert")
+    return Failing(check, function.replace("numerics_v2", "numerics"), variables, caller, skippable)
+
+
+def _outward(frame: FrameType | None) -> Iterator[FrameType]:
+    """`frame` and its callers, as they would be without tfnb's hooks."""
+    return (caller for caller in outward(frame) if not module_of(caller).startswith(_HOOKS))
+
+
+def _function(frame: FrameType) -> str:
+    return frame.f_code.co_name.removesuffix("_eager_fallback")

@@ -1,0 +1,144 @@
+"""Where eager ops, `tf.print` and `tf.summary` can be met, and how to print past those hooks."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from tensorflow.python.eager import execute as eager
+from tensorflow.python.framework import ops
+from tensorflow.python.ops import gen_logging_ops, gen_string_ops, logging_ops, summary_ops_v2
+from tensorflow.python.util import traceback_utils
+
+from tfnb._tf.functions import eager_mode, runtime
+from tfnb._tf.hooks import Wrap, hook, hook_call
+
+# `tf.print` and `v1.Print` look their ops up here at each call, under whatever name the user knows them.
+PRINT_OPS = gen_logging_ops
+EagerTensor = ops.EagerTensor
+
+_TFNB = os.path.dirname(os.path.dirname(__file__))
+
+
+def around_ops(module: ModuleType, wrap: Wrap) -> AbstractContextManager[None]:
+    """Hook `execute(context, op, name, *inputs, *attrs)` for the wrappers in one generated module.
+
+    That reaches every alias of a wrapper, in every thread, at no cost to the ops of other modules.
+    """
+    return hook_call(module, "pywrap_tfe.TFE_Py_FastPathExecute", wrap)
+
+
+def module_with(op: str) -> ModuleType | None:
+    """The generated module that wraps one of TensorFlow's own ops."""
+    wrapper = getattr(tf.raw_ops, op, None)
+    return wrapper and sys.modules[inspect.unwrap(wrapper).__module__]
+
+
+def op_libraries() -> Iterator[ModuleType]:
+    """The modules that `tf.load_op_library` has made. It names each by a SHA-1 digest."""
+    modules = (sys.modules.get(name) for name in list(sys.modules) if len(name) == 40)
+    return (module for module in modules if module and "_IS_TENSORFLOW_PLUGIN" in vars(module))
+
+
+def hooks_out_of_tracebacks() -> AbstractContextManager[None]:
+    """Have TensorFlow filter the frames of hooks out of its tracebacks, as it does its own."""
+    folders = [os.path.join(_TFNB, folder, "") for folder in ("_tf", "runtimes", "transports")]
+    return hook(traceback_utils, "_EXCLUDED_PATHS", lambda paths: (*paths, *folders))
+
+
+def around_print(wrap: Wrap) -> AbstractContextManager[None]:
+    """Hook the body that every alias of `tf.print` calls, if it is where it used to be."""
+    function = logging_ops.print_v2
+    while isinstance(function, FunctionType):
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        if "dispatch_target" in cells:
+            return hook(cells["dispatch_target"], "cell_contents", wrap)
+        function = cells["fn"].cell_contents if "fn" in cells else None  # The filter of tracebacks.
+    return nullcontext()
+
+
+def print_arguments(frame: FrameType) -> tuple[tuple[Any, ...], str] | None:
+    """If `frame` is that of `tf.print`: its arguments, and the text that they make apart from tensors."""
+    if frame.f_globals is not vars(logging_ops):
+        return None
+    variables = frame.f_locals
+    return variables["inputs"], variables.get("template", "")
+
+
+def print_plainly(text: bytes, stream: str) -> None:
+    """Run the real op, which knows where text goes in this process."""
+    with eager_mode():
+        tf.raw_ops.PrintV2(input=tf.constant(text), output_stream=stream, end="")
+
+
+def as_array(value: object) -> NDArray[Any]:
+    """NumPy's own string types would drop trailing zero bytes, and quantised tensors come as records."""
+    array = np.asarray(value, object if isinstance(value, bytes | str) else None)
+    return array if array.dtype.names is None else array[array.dtype.names[0]]
+
+
+def read(tensor: Any) -> NDArray[Any]:
+    """A copy of the values of a tensor or the like: a slice would keep all of its parent alive."""
+    return as_array((tensor if isinstance(tensor, tf.Tensor) else tf.convert_to_tensor(tensor)).numpy())
+
+
+def format_tensor(tensor: Any, summarize: int) -> bytes:
+    """A tensor as `tf.print` shows it."""
+    text: bytes = gen_string_ops.string_format([tensor], "{}", "{}", summarize)._numpy()
+    return text
+
+
+def execute(op: str, outputs: int, inputs: list[Any], attrs: tuple[Any, ...]) -> Any:
+    """Run one op on this thread, past every hook. `attrs` are names and values in turn."""
+    return eager.execute(op.encode(), outputs, inputs, attrs, runtime())
+
+
+def summary_writer() -> Any:
+    """The handle of this thread's default writer, or the writer itself if it has none; else None."""
+    writer = summary_ops_v2._summary_state.writer
+    return getattr(writer, "_resource", writer)
+
+
+def summary_conditions() -> list[Any]:
+    """What `record_if` and a strategy demand of this thread's summaries: booleans, tensors or functions."""
+    state = summary_ops_v2._summary_state
+    demands = state.is_recording_distribution_strategy, state.is_recording
+    return [demand for demand in demands if demand is not None]
+
+
+def noting_folders() -> AbstractContextManager[None]:
+    """Note the folder of each writer as it is opened, which is the last that Python knows of it.
+
+    A writer takes the place of an earlier one whose folder has been deleted, as in a loop over scratch
+    folders.
+    """
+    latest: dict[str, str] = {}  # For each folder that stands for a line of writers, the newest one's.
+
+    def noted(folder: str) -> str:
+        gone = (first for first, last in latest.items() if "://" not in last and not os.path.isdir(last))
+        latest[first := folder if folder in latest else next(gone, folder)] = folder
+        return first
+
+    def wrap(create: Callable[..., Any]) -> Callable[..., Any]:
+        def create_summary_file_writer(writer: Any, logdir: Any, *args: object, **kwargs: object) -> Any:
+            if type(writer) is EagerTensor:
+                folder = os.fsdecode(tf.convert_to_tensor(logdir).numpy())
+                writer._tfnb_folder = noted(os.path.abspath(folder) if "://" not in folder else folder)
+            return create(writer, logdir, *args, **kwargs)
+
+        return create_summary_file_writer
+
+    return hook(summary_ops_v2.gen_summary_ops, "create_summary_file_writer", wrap)
+
+
+def writer_identity(handle: Any) -> str | int | None:
+    """A writer's folder if that was noted, else a number of its own."""
+    return getattr(handle, "_tfnb_folder", None) or getattr(handle, "_id", None)

@@ -1,0 +1,182 @@
+"""Graph functions in the eager runtime: their definitions and stack traces, their calls, and callbacks."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from types import FrameType
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework import function_pb2
+from tensorflow.python.autograph.impl import api as autograph
+from tensorflow.python.eager import context, core
+from tensorflow.python.eager.polymorphic_function import atomic_function
+from tensorflow.python.framework import op_def_registry
+from tensorflow.python.ops import script_ops
+from tensorflow.python.util import tf_stack
+
+from tfnb._tf.frames import module_of, outward
+from tfnb._tf.hooks import Wrap, hook
+
+Position = tuple[str, int]  # A file and a line, as Python numbers it.
+FunctionDef = function_pb2.FunctionDef
+runtime = context.context
+eager_mode = context.eager_mode
+
+CONVERTED = "__autograph_generated_file"
+
+
+def around_calls(wrap: Wrap) -> AbstractContextManager[None]:
+    """Hook `call_function(runtime, name, tensor_inputs, num_outputs)`, by which Python runs any function."""
+    return hook(context.Context, "call_function", wrap)
+
+
+def before_calls(listener: Callable[[str, Sequence[Any]], object]) -> AbstractContextManager[None]:
+    """Call `listener(name, inputs)` before each eager call of a graph function. It needs no open capture."""
+
+    def wrap(call_flat: Any) -> Any:
+        def call(function: Any, *inputs: Any) -> Any:
+            if tf.executing_eagerly():
+                listener(tf.compat.as_str(function.name), inputs)
+            return call_flat(function, *inputs)
+
+        return call
+
+    return hook(atomic_function.AtomicFunction, "call_flat", wrap)
+
+
+def around_errors(change: Callable[[Any], Any]) -> AbstractContextManager[None]:
+    """Raise `change(error)` for each error of an eager op. Those of function calls do not come this way."""
+    return hook(core, "_status_to_exception", lambda make: lambda status: change(make(status)))
+
+
+def on_definition(listener: Callable[[str, Any], None]) -> AbstractContextManager[None]:
+    """Call `listener(name, graph)` whenever a traced graph becomes a function."""
+
+    def wrap(from_func_graph: Any) -> Any:
+        def define(name: str | bytes, graph: Any, *args: object, **kwargs: object) -> Any:
+            function = from_func_graph(name, graph, *args, **kwargs)
+            listener(tf.compat.as_str(function.name), graph)
+            return function
+
+        return define
+
+    return hook(atomic_function, "from_func_graph", wrap)
+
+
+def calling_function() -> Any:
+    """The `AtomicFunction` that is making the hooked call, if any. It lives as long as its registration."""
+    frame = next(frame for frame in outward(sys._getframe()) if not module_of(frame).startswith("tfnb."))
+    caller = frame.f_locals.get("self")
+    return caller if isinstance(caller, atomic_function.AtomicFunction) else None
+
+
+def atomic_of(concrete_function: Any) -> Any:
+    return concrete_function._inference_function
+
+
+def divert(function: Any, call: Callable[..., Any]) -> None:
+    """Have one `AtomicFunction` make its eager calls through `call`. Graphs and exports still embed it."""
+    if not isinstance(function._bound_context, _Diversion):
+        function._bound_context = _Diversion(function._bound_context, call)
+
+
+class _Diversion:
+    def __init__(self, real: Any, call: Callable[..., Any]) -> None:
+        self._real, self.call_function = real, call
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+
+def seeding() -> object:
+    """An object that `tf.random.set_seed` replaces, as it puts every op back at the start of its sequence."""
+    return getattr(runtime(), "_rng", None)
+
+
+def edit_message(error: Any, edit: Callable[[str], str]) -> Any:
+    """Change the text of an `OpError` in place."""
+    if isinstance(before := getattr(error, "message", None), str):
+        error._message = edit(before)
+    return error
+
+
+@cache
+def op_signature(op: str) -> Any:
+    """The `OpDef` of an op. Raises LookupError for a function, whose name a node may give as its op."""
+    if (signature := op_def_registry.get(op)) is None:
+        raise LookupError(op)  # Not None, which `cache` would keep for every function ever called.
+    return signature
+
+
+def callback_token(callback: Callable[..., object]) -> str:
+    """The token by which a `PyFunc` node calls `callback`. TensorFlow holds the callback weakly."""
+    return str(script_ops._py_funcs.insert(callback))
+
+
+def registered_function(name: str) -> Any:
+    """A copy of the `FunctionDef` that the eager runtime has under `name`."""
+    return runtime().get_function_def(name)
+
+
+def function_names() -> set[str]:
+    """The names of all registered functions. Asking does not start a runtime that has not started yet."""
+    return set(runtime().list_function_names()) if runtime()._initialized else set()
+
+
+def has_remote_devices() -> bool:
+    """Whether functions may run in other processes, where a tap could not call back."""
+    return runtime()._server_def is not None
+
+
+def current_replica() -> str:
+    """`replica0` and so on, in the Python code of one among several replicas."""
+    if not tf.compat.v1.get_default_graph()._distribution_strategy_stack:  # `has_strategy` is much slower.
+        return ""
+    replica = tf.distribute.get_replica_context()
+    if replica is None or replica.num_replicas_in_sync == 1:
+        return ""
+    return f"replica{tf.get_static_value(replica._replica_id_in_sync_group)}"
+
+
+def position_of(frame: FrameType) -> Position:
+    """Where a frame stands; for code that AutoGraph converted, in the code as it was written."""
+    position = frame.f_code.co_filename, frame.f_lineno
+    if CONVERTED not in position[0]:
+        return position
+    mapper = tf_stack._source_mapper_stacks[threading.get_ident()][-1]
+    file, line, *_ = mapper.get_effective_source_map().get(position, position)
+    return file, line
+
+
+def node_traces(function: str) -> Callable[[str], list[Position]]:
+    """Gives the stack at which a function's node was made: innermost first, without TensorFlow's frames."""
+    try:
+        info = runtime().get_graph_debug_info(function) if runtime()._initialized else None
+    except tf.errors.NotFoundError:
+        info = None
+
+    def trace(node: str) -> list[Position]:
+        if info is None:
+            return []
+        if node in info.name_to_trace_id:
+            frames = [info.frames_by_id[i] for i in info.traces_by_id[info.name_to_trace_id[node]].frame_id]
+        else:
+            frames = info.traces[node].file_line_cols if node in info.traces else []
+        return [_as_written((info.files[frame.file_index], frame.line)) for frame in reversed(frames)]
+
+    return trace
+
+
+def _as_written(position: Position) -> Position:
+    """TensorFlow maps converted lines back only on the caller's thread, not on a replica's."""
+    if CONVERTED in position[0]:
+        for factories in list(autograph._TRANSPILER._cache._cache.values()):
+            for factory in list(factories.values()):
+                if (origin := factory.source_map.get(position)) is not None:
+                    return origin.loc.filename, origin.loc.lineno
+    return position

@@ -1,1 +1,0 @@
-"""Gets tensors out of TensorFlow, one route a file. `routes.tap_tensorflow` opens them all."""

@@ -1,0 +1,1 @@
+"""TensorFlow's graphs: one view of them (`view`), edited copies (`rewriter`), and their cache (`twins`)."""

@@ -1,0 +1,34 @@
+"""Small results worked out on a tensor's own device, so that they cross to the host and it need not."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfnb.graph.rewriter import compute
+from tfnb.graph.view import Tensor
+
+
+def surely_finite(tensor: Tensor) -> Tensor:
+    """A finite sum proves every element finite, and takes less time than `CheckNumerics` does."""
+    flat = compute("Reshape", tensor, [-1])
+    if tensor.dtype == tf.float16:  # Its sums overflow too easily.
+        return compute("All", compute("IsFinite", flat), 0)
+    return compute("IsFinite", compute("Sum", flat, 0))
+
+
+def edges(tensor: Tensor, each: int) -> Tensor:
+    """A tensor that prints as this one does: `each` elements at both ends of every axis, and one between.
+
+    A graph need not know its tensors' ranks, so the elements are picked by their flat positions.
+    """
+    shape = compute("Shape", tensor, out_type=tf.int32)
+    kept = compute("Minimum", shape, 2 * each + 1)
+    flat = compute("ExpandDims", compute("Range", 0, compute("Prod", kept, 0), 1), 1)
+    index = compute("FloorMod", compute("FloorDiv", flat, _strides(kept)), kept)
+    gap = compute("SelectV2", compute("Greater", index, each), compute("Sub", shape, kept), 0)
+    picked = compute("Sum", compute("Mul", compute("AddV2", index, gap), _strides(shape)), 1)
+    return compute("Reshape", compute("GatherV2", compute("Reshape", tensor, [-1]), picked, 0), kept)
+
+
+def _strides(shape: Tensor) -> Tensor:
+    return compute("Cumprod", shape, 0, exclusive=True, reverse=True)

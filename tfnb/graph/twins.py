@@ -1,0 +1,120 @@
+"""The twins of the runtime's functions. Each is made once, and removed when its original is.
+
+A twin outlives its capture because TensorFlow optimises a function at its first call, which can take seconds,
+and because a seeded random op keeps its place in its sequence in the kernels of the function that holds it.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf.functions import runtime, seeding
+from tfnb.graph.library import Library, Notes, must_compile
+from tfnb.record.notice import Notice
+from tfnb.record.recorder import Recorder
+
+_READ_DATASETS = {"MakeIterator", "MultiDeviceIteratorInit", "ReduceDataset", "DatasetToSingleElement"}
+_VARIANT = tf.variant.as_datatype_enum
+_HANDLES = (_VARIANT, tf.resource.as_datatype_enum)
+
+
+@dataclass(slots=True, eq=False)
+class Twin:
+    """What to run in place of some functions, and what the user should know about that."""
+
+    names: dict[str, str] = field(default_factory=dict)  # Only of those that have changed.
+    functions: list[Any] = field(default_factory=list, repr=False)  # Callees come before their callers.
+    taps: list[object] = field(default_factory=list)  # They work for as long as they are held.
+    notices: list[Notice] = field(default_factory=list)
+    uncompiled: bool = False  # Some of it has left XLA.
+    minor: bool = True  # Every tap is for a library's check, which is worth neither a copy nor a restart.
+
+    def announce(self, recorder: Recorder) -> None:
+        for notice in self.notices:
+            recorder.notice(notice.code, notice.message, notice.source)
+
+
+class Function:
+    """A function of the runtime, and its twins."""
+
+    def __init__(self, name: str, probed: Callable[[Any], bool]) -> None:
+        self.name = name
+        self.twins: dict[Hashable, Twin] = {}
+        self._runtime = runtime()
+        functions = Library().functions_from(name)
+        signature, nodes = functions[name].signature, [n for f in functions.values() for n in f.node_def]
+        ops = {node.op for node in nodes}
+        self.compiles = any(map(must_compile, functions.values()))
+        readable = signature.input_arg if ops & _READ_DATASETS else ()
+        self.dataset_inputs = [index for index, argument in enumerate(readable) if argument.type == _VARIANT]
+        # A dataset or an iterator that it returns holds taps by value, and runs them after the call.
+        self.may_return_taps = any("Dataset" in op or op == "MakeIterator" for op in ops) and any(
+            output.type in _HANDLES for output in signature.output_arg
+        )
+        self.quiet = not (self.compiles or self.dataset_inputs or any(map(probed, functions.values())))
+        self.seeded = any(key in n.attr and n.attr[key].i for n in nodes for key in ("seed", "seed2"))
+        # If it is seeded: the twin that has drawn its random numbers, if one has, and since which seeding.
+        self.drawn: tuple[Twin | None, object] | None = None
+
+    def twin(self, key: Hashable, make: Callable[[], Twin]) -> Twin:
+        """Threads that race may each make one. None waits, since a callback may be among them."""
+        if (twin := self.twins.get(key)) is None:
+            made = make()
+            for function in made.functions:
+                self._runtime.add_function_def(function)
+                function.ClearField("node_def")  # Only the name is needed now, and constants may be large.
+            if (twin := self.twins.setdefault(key, made)) is not made:
+                self._remove(made)
+        return twin
+
+    def drawing_twin(self) -> Twin | None:
+        """The twin that holds the function's place in its random sequence, unless the original does."""
+        return self.drawn[0] if self.drawn is not None and self.drawn[1] is seeding() else None
+
+    def hand_sequence_to(self, twin: Twin | None, since: object) -> None:
+        before, self.drawn = self.drawn and self.drawn[0], (twin, since)
+        if before and before is not twin and before not in self.twins.values():
+            self._remove(before)
+
+    def drop(self, chosen: Callable[[Any], bool]) -> None:
+        """Remove the twins whose keys are chosen. One that has drawn random numbers goes on doing so."""
+        for twin in map(self.twins.pop, list(filter(chosen, self.twins))):
+            if self.drawn is None or twin is not self.drawn[0]:
+                self._remove(twin)
+
+    def _remove(self, twin: Twin) -> None:
+        for function in reversed(twin.functions):
+            with suppress(tf.errors.OpError):  # The runtime has been reset.
+                self._runtime.remove_function(function.signature.name)
+
+
+class Twins:
+    """All functions that a capture has met, by their names as the runtime spells them."""
+
+    def __init__(self, probed: Callable[[Any], bool]) -> None:
+        self.functions: dict[bytes, Function] = {}
+        self.notes = Notes()
+        self._probed = probed
+        self._pinned: set[object] = set()
+
+    def register(self, name: bytes, owner: object) -> Function:
+        """Start to keep twins of the function `name`, for as long as `owner` lives."""
+        if name not in self.functions:
+            self.functions.setdefault(name, Function(name.decode(), self._probed))
+            weakref.finalize(owner, self._forget, name).atexit = False
+        return self.functions[name]
+
+    def pin(self, twin: Twin) -> None:
+        """Keep taps working for good: nothing tells when TensorFlow drops the last dataset with one."""
+        self._pinned.update(twin.taps)
+
+    def _forget(self, name: bytes) -> None:
+        if (function := self.functions.pop(name, None)) is not None:
+            function.hand_sequence_to(None, None)
+            function.drop(lambda key: True)

@@ -1,0 +1,329 @@
+"""The one view of a graph: a `Graph` of `Node`s, joined by `Tensor`s.
+
+It is the same for a function's body, for a session's graph before and after optimisation, and for the few ops
+that stand for an eager call. A function's graph is a private copy, made for one call site. So it knows its
+caller, and a change to it touches no other use of the function.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Set
+from dataclasses import dataclass
+from functools import cached_property
+from types import FrameType
+from typing import Any
+
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfnb._tf.eager import as_array, read
+from tfnb._tf.functions import Position, eager_mode, node_traces, op_signature, position_of
+from tfnb.graph.library import Library, callee_names, must_compile
+from tfnb.record.notice import Code, Notice
+from tfnb.record.source import Source
+from tfnb.source.calls import Call, calls_at, calls_of
+from tfnb.source.stacks import user_lines
+
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
+LOOPS = ("While", "StatelessWhile")
+OPAQUE = (tf.resource, tf.variant)
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """A function's argument (`x`), or a node's output: `add:z:0` in a function, and `add:0` elsewhere."""
+
+    graph: Graph
+    ref: str
+
+    @property
+    def producer(self) -> Node | None:
+        """None for an argument, and for a tensor that is fed."""
+        name, colon, _ = self.ref.partition(":")
+        return self.graph.nodes[name] if colon and self.ref not in self.graph.fed else None
+
+    @property
+    def dtype(self) -> Any:
+        name, colon, _ = self.ref.partition(":")
+        return (self.graph.nodes[name].output_types if colon else self.graph.argument_types)[self.ref]
+
+    @property
+    def plain(self) -> Tensor:
+        """The tensor of this graph that this one merely passes on."""
+        inputs = self.made_by("Identity", "Switch", "Enter")
+        return self if inputs is None else inputs[0].plain
+
+    @property
+    def outer(self) -> Tensor | None:
+        """For an argument that keeps its value throughout a call, the tensor that the caller passes."""
+        caller = self.graph.caller
+        if (
+            caller is None
+            or ":" in self.ref
+            or not (caller.op in CALLS + BRANCHES or self.dtype == tf.resource)
+        ):
+            return None
+        return self.graph.bindings.get(self)
+
+    @property
+    def outermost(self) -> Tensor:
+        """`plain`, across calls."""
+        plain = self.plain
+        return plain if (outer := plain.outer) is None else outer.outermost
+
+    @property
+    def constant(self) -> NDArray[Any] | None:
+        """The value, if it is a constant here or in a caller."""
+        origin = self.outermost
+        return origin.graph.constant_of(origin)
+
+    @property
+    def passed(self) -> Any:
+        """The eager tensor that the outermost call passes for this one, if it does."""
+        origin, inputs = self.outermost, self.graph.library.inputs
+        position = origin.graph.positions.get(origin.ref, len(inputs))
+        return inputs[position] if origin.graph.caller is None and position < len(inputs) else None
+
+    def made_by(self, *ops: str) -> list[Tensor] | None:
+        """The inputs of the op that made this tensor, if it is one of `ops`."""
+        return node.inputs if (node := self.producer) is not None and node.op in ops else None
+
+
+class Node:
+    """One op of a graph. `rewriter` changes it."""
+
+    def __init__(self, graph: Graph, proto: Any) -> None:
+        self.graph = graph
+        self.proto = proto
+        self.name: str = proto.name
+        self.position = len(graph.nodes)  # Nodes are in the order in which they were made.
+        self.written = self  # For a node of an optimised graph, the user's node that it came from.
+        graph.nodes[self.name] = self
+
+    @property
+    def op(self) -> str:
+        return str(self.proto.op)
+
+    @property
+    def signature(self) -> Any:
+        """The `OpDef` of the op, or of the function that the node calls by name."""
+        try:
+            return op_signature(self.op)
+        except LookupError:
+            return self.graph.library.load(self.op).signature
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        graph, refs = self.graph, (ref for ref in self.proto.input if ref[0] != "^")
+        return [Tensor(graph, ref if graph.function or ":" in ref else f"{ref}:0") for ref in refs]
+
+    @property
+    def controls(self) -> list[Node]:
+        """The nodes that this one waits for without reading them."""
+        names = (ref[1:] for ref in self.proto.input if ref[0] == "^")
+        return [self.graph.nodes[name] for name in names if name in self.graph.nodes]
+
+    @property
+    def parents(self) -> list[Node]:
+        return [*filter(None, (tensor.producer for tensor in self.inputs)), *self.controls]
+
+    @cached_property
+    def output_types(self) -> dict[str, Any]:
+        types: dict[str, Any] = {}
+        for output in self.signature.output_arg:
+            if output.type_list_attr:
+                dtypes = self.attr(output.type_list_attr)
+            else:
+                dtypes = [self.attr(output.type_attr) if output.type_attr else tf.as_dtype(output.type)]
+                dtypes *= self.attr(output.number_attr) if output.number_attr else 1
+            for index, dtype in enumerate(dtypes):
+                types[f"{self.name}:{f'{output.name}:{index}' if self.graph.function else len(types)}"] = (
+                    dtype
+                )
+        return types
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [Tensor(self.graph, ref) for ref in self.output_types]
+
+    def attr(self, name: str) -> Any:
+        """An attribute or its default: bytes, a number, a dtype, an array, a function's name, or a list."""
+        if name in self.proto.attr:
+            return _from_attr(self.proto.attr[name])
+        return _from_attr(next(attr.default_value for attr in self.signature.attr if attr.name == name))
+
+    @cached_property
+    def callees(self) -> list[Graph]:
+        """The functions that this node calls; none for a recursive call."""
+        names, above = callee_names(self.proto), {node.graph.name for node in self.chain}
+        return [Graph.of(self.graph.library, name, self) for name in names] if above.isdisjoint(names) else []
+
+    @property
+    def chain(self) -> list[Node]:
+        """This node, the one that calls its function, and so on."""
+        return [self] if self.graph.caller is None else [self, *self.graph.caller.chain]
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """Tells the node from all others, and is the same whenever its function is read again."""
+        return (*self.graph.path, self.name)
+
+    @property
+    def guard(self) -> Node | None:
+        """For an `Assert`, the `If` on whose failing branch TensorFlow has put it."""
+        caller = self.graph.caller if self.op == "Assert" else None
+        return (
+            caller if caller and caller.op == "If" and "AssertGuard" in caller.name.split("/")[-1] else None
+        )
+
+    @cached_property
+    def trace(self) -> list[Position]:
+        """The stack at which the node was made, innermost first, with libraries but without TensorFlow."""
+        return self.written.graph.trace_of(self.written.name)
+
+    @cached_property
+    def source(self) -> Source | None:
+        """The user's nearest line in `trace`, or failing that in a caller's."""
+        caller = self.written.graph.caller
+        return next(user_lines(self.trace), None) or (None if caller is None else caller.source)
+
+    def calls(self, position: Position | None) -> list[Call]:
+        """The calls that may have made this node, at one position of its trace."""
+        frame = self.graph.frame
+        return calls_of(frame) if frame is not None and position_of(frame) == position else calls_at(position)
+
+    def notice(self, code: Code, message: str) -> None:
+        """Give a notice at this node's line, in every capture that runs it."""
+        self.graph.library.notices.append(Notice(code, message, self.source))
+
+
+class Graph:
+    """Nodes by name. `function` is the `FunctionDef` that holds them, if one does."""
+
+    def __init__(
+        self, library: Library, protos: Iterable[Any] = (), function: Any = None, caller: Node | None = None
+    ) -> None:
+        self.library, self.function, self.caller = library, function, caller
+        self.name: str = "" if function is None else function.signature.name
+        self.path: tuple[str, ...] = (*(caller.path if caller else ()), self.name)
+        self.nodes: dict[str, Node] = {}
+        self.fed: Set[str] = frozenset()
+        self.frame: FrameType | None = None  # Of the caller, if the graph stands for an eager call.
+        self.changed = False
+        self.redirected: dict[Tensor, Tensor | None] = {}
+        self._repeats: dict[str, dict[Node, int]] = {}
+        for proto in protos:
+            Node(self, proto)
+
+    @classmethod
+    def of(cls, library: Library, name: str, caller: Node | None = None) -> Graph:
+        function = library.load(name)
+        return cls(library, function.node_def, function, caller)
+
+    @cached_property
+    def argument_types(self) -> dict[str, Any]:
+        arguments = () if self.function is None else self.function.signature.input_arg
+        return {argument.name: tf.as_dtype(argument.type) for argument in arguments}
+
+    @property
+    def arguments(self) -> list[Tensor]:
+        return [Tensor(self, name) for name in self.argument_types]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.argument_types)}
+
+    @property
+    def results(self) -> list[Tensor]:
+        return [Tensor(self, self.function.ret[result.name]) for result in self.function.signature.output_arg]
+
+    @cached_property
+    def bindings(self) -> dict[Tensor, Tensor]:
+        """Each argument's first value. Calls, branches, loops and datasets all pass their captures last."""
+        inputs = [] if self.caller is None else self.caller.inputs
+        return dict(zip(reversed(self.arguments), reversed(inputs), strict=False))
+
+    @cached_property
+    def readers(self) -> defaultdict[Tensor, list[Node]]:
+        index = defaultdict(list)
+        for node in self.nodes.values():
+            for tensor in node.inputs:
+                index[tensor].append(node)
+        return index
+
+    @property
+    def compiled(self) -> bool:
+        """Whether XLA compiles this graph."""
+        if self.function is not None and must_compile(self.function):
+            return True
+        return self.caller is not None and (must_compile(self.caller.proto) or self.caller.graph.compiled)
+
+    @cached_property
+    def trace_of(self) -> Callable[[str], list[Position]]:
+        return node_traces(self.name)
+
+    def constant_of(self, tensor: Tensor) -> NDArray[Any] | None:
+        node = tensor.producer
+        return as_array(node.attr("value")) if node is not None and node.op == "Const" else None
+
+    def repeats_before(self, node: Node) -> int:
+        """How many nodes like this one the same statement made before it."""
+        if node.op not in self._repeats:
+            made, self._repeats[node.op] = Counter[object](), {}
+            for other in (other for other in self.nodes.values() if other.op == node.op):
+                self._repeats[node.op][other] = made[kind := (unnumbered(other.name), *other.trace)]
+                made[kind] += 1
+        return self._repeats[node.op].get(node, 0)
+
+    def traced(self, tensor: Any) -> Tensor | None:
+        """What a symbolic tensor in a note is: in this graph, or in the caller that it belongs to."""
+        if (traced := self.library.notes.traced(self.name)) is not tensor.graph:
+            return None if self.caller is None else self.caller.graph.traced(tensor)
+        if (node := self.nodes.get(tensor.op.name)) is not None:
+            return node.outputs[int(tensor.value_index)]
+        pairs = zip(traced.inputs, self.arguments, strict=False)
+        return next((argument for placeholder, argument in pairs if placeholder is tensor), None)
+
+
+def within(nodes: Iterable[Node], wanted: Callable[[str], bool]) -> Iterator[Node]:
+    """Each of `nodes`, followed by the nodes of the functions that it calls if one of them is `wanted`."""
+    for node in nodes:
+        yield node
+        for callee in node.callees if any(map(wanted, callee_names(node.proto))) else ():
+            yield from within(list(callee.nodes.values()), wanted)
+
+
+def ancestors(nodes: Iterable[Node]) -> set[Node]:
+    """`nodes` and all that they wait for."""
+    reached, stack = set(), list(nodes)
+    while stack:
+        if (node := stack.pop()) not in reached:
+            reached.add(node)
+            stack += node.parents
+    return reached
+
+
+def unnumbered(name: str) -> str:
+    """A node's name without the numbers that make it unique."""
+    return re.sub(r"_\d+(?=/|$)", "", name)
+
+
+def _from_attr(attr: Any) -> Any:
+    kind = attr.WhichOneof("value")
+    if kind != "list":
+        return _plain(kind, getattr(attr, kind))
+    return [_plain(field.name, item) for field, items in attr.list.ListFields() for item in items]
+
+
+def _plain(kind: str, item: Any) -> Any:
+    if kind == "type":
+        return tf.as_dtype(item)
+    if kind == "tensor" and item.dtype == tf.string and item.tensor_content:  # Grappler packs strings so.
+        with eager_mode():
+            return read(tf.io.parse_tensor(item.SerializeToString(), tf.string))
+    if kind == "tensor":
+        return tf.make_ndarray(item)
+    return item.name if kind == "func" else item

@@ -1,0 +1,136 @@
+"""The rule for checks. It serves functions, datasets, sessions and, through `at_once`, eager calls.
+
+`claims` takes a condition apart, `wording` knows TensorFlow's own words, and `site` finds the user's.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+
+from tfnb._tf.checks import executing_frames
+from tfnb._tf.functions import Position
+from tfnb.diagnose.failures import values
+from tfnb.diagnose.failures.operand import Operand
+from tfnb.graph.reductions import surely_finite
+from tfnb.graph.view import OPAQUE, Node, Tensor
+from tfnb.probes.check import wording
+from tfnb.probes.check.claims import Claim, Reader
+from tfnb.probes.check.site import CheckSite
+from tfnb.probes.probe import Firing, Probe, Raises, Values, rule
+from tfnb.record.failure import Explanation, Failure
+from tfnb.record.source import Source
+from tfnb.source.conditions import CheckCall
+from tfnb.source.stacks import TENSORFLOW, is_users, live_trace, user_lines
+
+
+@rule("Assert")
+def assertion(node: Node) -> Probe:
+    """Report the first claim of the condition that does not hold."""
+    condition, *data = _operands(node)
+    constants, made = [item.constant for item in data], node.written.guard or node.written
+    site = _site(wording.check_named(made.name, constants), made)
+    reader = Reader(site)
+    if wording.FAILED_WHEN_TRACED in made.name:
+        message, headline = (wording.message_in([item]) for item in constants)
+        found = Failure("", explanation=Explanation(headline))
+        report = _reporter(site, lambda _: message, [lambda _: found], once=True)
+    else:
+        shown = [reader.need(item) for item in data if item.dtype not in OPAQUE]
+        words = site.call.x if site.check == "Assert" else ""
+
+        def untrue(arrays: Values) -> Failure:
+            return values.untrue(words, [get(arrays) for get in shown])
+
+        claims = reader.claims(condition, shown, constants, untrue)
+        report = _reporter(site, lambda a: wording.message_in([get(a) for get in shown]), claims, untrue)
+    return Probe(node, reader.tensors, report, Raises(), unless=lambda holds: holds, minor=not site.own)
+
+
+@rule("CheckNumerics", "CheckNumericsV2")
+def numerics(node: Node) -> Probe:
+    """Report the input's non-finite elements, if it has any."""
+    checked, made = node.inputs[0], node.written
+    check, message, subject = wording.numerics(
+        "check_numerics", node.attr("message").decode(errors="replace"), ""
+    )
+    if subject:  # TensorFlow has added it.
+        site = CheckSite.at(check, _written_at(made), CheckCall(), own=False)
+    else:
+        named = CheckCall.among(made.calls(next(iter(made.trace), None)), "assert_all_finite", aliased=False)
+        site = _site("assert_all_finite" if "VerifyFinite" in made.name or named.call else check, made)
+    name, checked = subject or site.call.x, (checked.made_by("DebugNumericSummaryV2") or [checked])[0]
+    report = _reporter(site, lambda _: message, [lambda arrays: values.finite(Operand(name, arrays[0]))])
+    return Probe(node, [checked], report, Raises(), unless=surely_finite, minor=not site.own)
+
+
+def _reporter(
+    site: CheckSite,
+    message: Callable[[Values], str],
+    claims: Sequence[Claim],
+    untrue: Claim | None = None,
+    once: bool = False,
+) -> Callable[[Firing], Failure | None]:
+    """`untrue` explains a condition that was seen to be false though every claim holds."""
+
+    def report(firing: Firing) -> Failure | None:
+        tried = [*claims, untrue] if firing.suspect and untrue else claims
+        if found := next(filter(None, (claim(firing.values) for claim in tried)), None):
+            running = site.called_from(_running_lines())
+            found = running.failure(found, message(firing.values), firing.raised, firing.times)
+            firing.recorder.fail(found, once)
+        return found
+
+    return report
+
+
+def _operands(node: Node) -> list[Tensor]:
+    """An `Assert`'s condition and data, as they are outside its guard."""
+    if node.guard is not None:
+        return [node.guard.inputs[0], *(item.plain.outer or item for item in node.inputs[1:])]
+    condition, *data = node.inputs
+    if node.written.guard is not None:  # A session has laid the guard flat, and knows the branch's condition.
+        step = condition.producer
+        while step is not None and step.op != "Switch":
+            step = next(iter(step.parents), None)
+        condition = condition if step is None else step.inputs[1]
+    return [condition.plain, *(item.plain for item in data)]
+
+
+def _site(check: str, node: Node) -> CheckSite:
+    """TensorFlow leaves its own frames out of a trace, so the line at its head may have called any of its
+    functions. It called the check if it names it, or if no other function has put a scope around the op.
+    """
+    if not (trace := _written_at(node)):
+        return CheckSite(check, ())
+    users = is_users(trace[0][0])
+    unscoped = re.match(rf"({check}|VerifyFinite|CheckNumerics)(_\d+)?(/|$)", node.name) is not None
+    calls = [] if trace[0][0].startswith(TENSORFLOW) else node.calls(trace[0])
+    call = CheckCall.among(calls, check, users and unscoped, node.graph.repeats_before(node))
+    return CheckSite.at(check, trace, call, own=users and (unscoped or call.call is not None))
+
+
+def _written_at(node: Node) -> list[Position]:
+    """The stack of `node` within the outermost graph.
+
+    A node's trace goes on to the line that first called its function and so had it traced. That may well be
+    another call than the one that fails, so each function's part of the stack is taken from its own node.
+    """
+    graph, trace = node.graph, node.trace
+    if graph.function is None:
+        return trace
+    ends = [*graph.function.ret.values()][:1] + [*graph.argument_types][:1]
+    outside = min(filter(None, (graph.trace_of(ref.partition(":")[0]) for ref in ends)), key=len, default=[])
+    pairs = zip(reversed(trace), reversed(outside), strict=False)
+    inside = trace[: len(trace) - len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))] or trace[:1]
+    return inside if graph.caller is None else inside + _written_at(graph.caller)
+
+
+def _running_lines() -> list[Source]:
+    """The user's lines on this thread or, in a callback, on the one thread that can have set it running."""
+    if lines := list(user_lines(live_trace(sys._getframe()))):
+        return lines
+    stacks = [lines for frame in executing_frames() if (lines := list(user_lines(live_trace(frame))))]
+    return stacks[0] if len(stacks) == 1 else []

@@ -1,0 +1,201 @@
+"""The probes for gradients: which variables a traced function updates, and which tensors are their gradients.
+
+For a function traced under a watch, the tape's own answer was noted. For an older one, the gradient is the
+nearest tensor of the backward pass on the way back from the variable's update; TensorFlow gives the
+backward pass a name scope of its own.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tfnb.graph.library import Library, callee_names
+from tfnb.graph.rewriter import read_variable
+from tfnb.graph.view import LOOPS, Graph, Node, Tensor
+from tfnb.probes.probe import Firing, Probe
+
+_UPDATE = re.compile(
+    r"Assign\w*VariableOp|Resource(Sparse)?Apply\w+|ResourceScatter\w+|ResourceStridedSliceAssign"
+)
+_BACKWARD = re.compile(r"(^|/)(gradient_tape|gradients(_\d+)?)/")
+
+Arrays = Mapping[int, NDArray[Any]]  # By the key of a variable.
+
+
+@dataclass(frozen=True, slots=True)
+class TapeNote:
+    """What a tape gave for a variable."""
+
+    variable: Any  # Held so that no other can take its key.
+    key: int
+    gradient: Any
+
+
+@dataclass(frozen=True, slots=True)
+class _Place:
+    """What one graph has of the watched variables. It holds names only, so it serves any copy."""
+
+    handles: dict[int, str]
+    gradients: set[tuple[str, int]]
+    updates: list[int]  # The positions of the nodes that update any, calls included.
+
+
+class Gradients:
+    """The finder for one function. `watched` maps positions among its arguments to the keys of variables.
+
+    Each backward pass gets one probe, which calls `step(gradients, weights)` with the weights before the
+    update.
+    """
+
+    def __init__(
+        self, library: Library, function: str, watched: Mapping[int, int], dtypes: Mapping[int, Any]
+    ) -> None:
+        self.step: Callable[[Arrays, Arrays], None] = lambda gradients, weights: None
+        self.updated: set[int] = set()
+        self.disconnected: set[int] = set()
+        self._dtypes, self._places = dtypes, dict[tuple[str, ...], _Place]()
+        root, updates, noted = Graph.of(library, function), list[tuple[Node, int]](), set[int]()
+        arguments = root.arguments
+        self._descend(root, {arguments[position]: key for position, key in watched.items()}, updates, noted)
+        forward = dict[Graph, set[str]]()
+        for update, key in updates:
+            if gradient := None if key in noted else _nearest_gradient(update, forward):
+                self._found(gradient, key)
+            # A plain assignment with no gradient behind it initialises or restores.
+            if gradient or key in noted or update.op != "AssignVariableOp":
+                self.updated.add(key)
+        self.differentiated = {key for place in self._places.values() for _, key in place.gradients}
+        self._functions = {path[-1] for path, place in self._places.items() if place.gradients}
+
+    def looks_at(self, function: Any) -> bool:
+        return function.signature.name in self._functions
+
+    def probes(self, graph: Graph) -> Iterator[Probe]:
+        place = self._places.get(graph.path)
+        for gradients in _passes(graph, place) if place else ():
+            assert place is not None
+            last = max(filter(None, (g.producer for g in gradients.values())), key=lambda node: node.position)
+            handles = {key: Tensor(graph, place.handles[key]) for key in gradients if key in place.handles}
+            weights = {key: read_variable(handle, self._dtypes[key], last) for key, handle in handles.items()}
+            report = partial(self._report, list(gradients), list(weights))
+            yield Probe(last, [*gradients.values(), *weights.values()], report)
+
+    def _report(self, gradients: list[int], weights: list[int], firing: Firing) -> None:
+        values = iter(firing.values)
+        self.step({key: next(values) for key in gradients}, {key: next(values) for key in weights})
+
+    def _descend(
+        self, graph: Graph, handles: dict[Tensor, int], updates: list[tuple[Node, int]], noted: set[int]
+    ) -> None:
+        """Collect the notes and updates in and below `graph`."""
+        place = self._places[graph.path] = _Place(
+            {key: handle.ref for handle, key in handles.items()}, set(), []
+        )
+        for note in (
+            note for note in graph.library.notes.on(graph.name, TapeNote) if note.key in place.handles
+        ):
+            if note.gradient is None:
+                self.disconnected.add(note.key)
+            elif (gradient := graph.traced(note.gradient)) and gradient.producer:
+                noted.add(note.key)
+                self._found(gradient, note.key)
+        for node in graph.nodes.values():
+            if handles.keys().isdisjoint(inputs := node.inputs):
+                continue
+            before = len(updates)
+            if node.op == "Identity":
+                handles[node.outputs[0]] = handles[inputs[0]]
+            elif _UPDATE.fullmatch(node.op) and inputs[0] in handles:
+                updates.append((node, handles[inputs[0]]))
+            for callee in _bodies(node):
+                passed = {
+                    inner: handles[outer] for inner, outer in callee.bindings.items() if outer in handles
+                }
+                self._descend(callee, passed, updates, noted)
+            if len(updates) > before:
+                place.updates.append(node.position)
+
+    def _found(self, gradient: Tensor, key: int) -> None:
+        self._places.setdefault(gradient.graph.path, _Place({}, set(), [])).gradients.add((gradient.ref, key))
+
+
+def _passes(graph: Graph, place: _Place) -> list[dict[int, Tensor]]:
+    """Each variable's gradient, in groups that no update parts and that hold no variable twice."""
+    groups: dict[int, list[dict[int, Tensor]]] = defaultdict(lambda: [{}])
+    for position, key, ref in sorted(
+        (graph.nodes[r.partition(":")[0]].position, k, r) for r, k in place.gradients
+    ):
+        stretch = groups[bisect(place.updates, position)]
+        if key in stretch[-1]:
+            stretch.append({})
+        stretch[-1][key] = Tensor(graph, ref)
+    return [group for stretch in groups.values() for group in stretch]
+
+
+def _nearest_gradient(update: Node, forward: dict[Graph, set[str]]) -> Tensor | None:
+    queue = deque(update.inputs[1:])
+    seen = set(queue)
+    while queue:
+        tensor = queue.popleft()
+        if not _in_backward_pass(tensor):
+            new = [source for source in _sources(tensor, forward) if source not in seen]
+            seen.update(new)
+            queue += new
+        elif tensor.dtype.is_floating or tensor.dtype.is_complex:  # Not a sparse gradient's indices.
+            return tensor
+    return None
+
+
+def _sources(tensor: Tensor, forward: dict[Graph, set[str]]) -> list[Tensor]:
+    """The tensors that `tensor` is directly made from, across calls and through an optimizer's slots."""
+    graph = tensor.graph
+    if (node := tensor.producer) is None:
+        return [graph.bindings[tensor]] if tensor in graph.bindings else []
+    if node.op == "IdentityN":
+        return [node.inputs[node.outputs.index(tensor)]]
+    if bodies := _bodies(node):
+        position = node.outputs.index(tensor)
+        return [result for body in bodies for result in body.results[position : position + 1]]
+    if node.op not in ("ReadVariableOp", "ResourceGather"):
+        return node.inputs
+    if graph not in forward:
+        forward[graph] = _read_in_forward_pass(graph)
+    if (handle := node.inputs[0]).ref in forward[
+        graph
+    ]:  # Another model's weight, whose gradient is not this one's.
+        return []
+    writes = (other for other in node.controls if _UPDATE.fullmatch(other.op) and other.inputs[0] == handle)
+    return [value for write in writes for value in write.inputs[1:]]
+
+
+def _bodies(node: Node) -> list[Graph]:
+    """The functions that a node calls, but for a loop's condition."""
+    return node.callees[node.op in LOOPS :]
+
+
+def _in_backward_pass(value: Tensor) -> bool:
+    if (node := value.producer) is None:
+        return False
+    if node.op in ("AddN", "ConcatV2") and any(map(_in_backward_pass, node.inputs)):
+        return True  # The tape sums a variable's gradients outside its scope.
+    return bool(_BACKWARD.search(node.name)) or any(
+        "__backward_" in name for name in callee_names(node.proto)
+    )
+
+
+def _read_in_forward_pass(graph: Graph) -> set[str]:
+    """The tensors that are used before the first gradient, as an optimizer's slots never are."""
+    used: set[str] = set()
+    for node in graph.nodes.values():
+        if _BACKWARD.search(node.name):
+            return used
+        used.update(node.proto.input)
+    return set()

@@ -1,0 +1,223 @@
+"""The runtime for ops that Python runs one by one.
+
+An op that has a rule is written out as a graph of one node, whose inputs are at hand, and the rule reads
+that. `tf.print` knows more than its op does, since it still has its arguments, and so it is met in Python.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial, wraps
+from types import FrameType, ModuleType
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf import eager
+from tfnb._tf.eager import read
+from tfnb._tf.frames import running_layer
+from tfnb._tf.functions import op_signature, position_of
+from tfnb._tf.hooks import hook
+from tfnb.graph.library import Library, Notes
+from tfnb.graph.rewriter import add
+from tfnb.graph.standins import EagerGraph
+from tfnb.ops import printing
+from tfnb.probes import RULES
+from tfnb.probes.printers import LayerNote, running_printer
+from tfnb.probes.prints import identity_name, record_identity
+from tfnb.probes.probe import Shows
+from tfnb.probes.text import KERAS_ADVICE, format_simply, trace_time_advice
+from tfnb.probes.values import leaves_of
+from tfnb.record.recorder import Recorder
+from tfnb.record.source import Source
+from tfnb.source import stacks
+from tfnb.source.calls import Argument, calls_at, calls_of
+from tfnb.source.naming import Printer, likeliest_prints
+from tfnb.transports.sink import Sink
+from tfnb.transports.tap import Tap
+
+_Function = Callable[..., Any]
+_Written = tuple[Source | None, Sequence[Argument] | None]
+
+# These are met in Python: below, in `summaries`, or in `failures` at no cost to a check that passes.
+_MET_IN_PYTHON = ("PrintV2", "Print", "WriteSummary", "Assert", "CheckNumerics", "CheckNumericsV2")
+
+
+@contextmanager
+def tap_eager(sink: Sink, notes: Notes) -> Iterator[None]:
+    """Send what is printed outside graphs to `sink`, and what any other rule finds there."""
+    taps, hooked = _Taps(sink, notes), set()
+
+    def tap_module(module: ModuleType | None) -> ModuleType | None:
+        if module is not None and module not in hooked:
+            hooked.add(module)
+            hooks.enter_context(eager.around_ops(module, taps.op))
+        return module
+
+    with ExitStack() as hooks:
+        hooks.enter_context(hook(eager.PRINT_OPS, "print_v2", taps.print_op))
+        hooks.enter_context(hook(eager.PRINT_OPS, "_print", taps.legacy_op))
+        hooks.enter_context(eager.around_print(taps.print_body))
+        hooks.enter_context(eager.hooks_out_of_tracebacks())
+        hooks.enter_context(hook(printing, "emit", taps.identity))
+        for module in (*map(eager.module_with, taps.ops), *eager.op_libraries()):
+            tap_module(module)
+        hooks.enter_context(
+            hook(tf, "load_op_library", lambda load: wraps(load)(lambda *a, **k: tap_module(load(*a, **k))))
+        )
+        yield
+
+
+class _Taps:
+    def __init__(self, sink: Sink, notes: Notes) -> None:
+        self.ops = set(RULES.ops).difference(_MET_IN_PYTHON)
+        self._sink, self._notes, self._library = sink, notes, Library()
+        self._written: dict[tuple[object, ...], _Written] = {}
+        # Eager calls with the same attributes share a kernel, and so its count of runs.
+        self._runs: defaultdict[object, Iterator[int]] = defaultdict(itertools.count)
+
+    def op(self, execute: _Function) -> _Function:
+        def fast_path(context: Any, op: str, name: Any, *arguments: Any) -> Any:
+            if op not in self.ops:
+                return execute(context, op, name, *arguments)
+            count = len(op_signature(op).input_arg)
+            attrs = dict(zip(arguments[count::2], arguments[count + 1 :: 2], strict=True))
+            return self._run(
+                op,
+                arguments[:count],
+                attrs,
+                lambda *inputs: execute(context, op, name, *inputs, *arguments[count:]),
+            )
+
+        return fast_path
+
+    def legacy_op(self, original: _Function) -> _Function:
+        def _print(input: Any, data: Any, message: Any, first_n: Any, summarize: Any, name: Any) -> Any:
+            attrs = {"message": message, "first_n": first_n, "summarize": summarize}
+            if tf.executing_eagerly() and isinstance(data, list | tuple):
+                return self._run("Print", [input, data], attrs, partial(original, **attrs, name=name))
+            self._note_layer()
+            return original(input, data, message, first_n, summarize, name)
+
+        return _print
+
+    def print_body(self, original: _Function) -> _Function:
+        def print_v2(*inputs: Any, **options: Any) -> Any:
+            recorder = self._sink.recorder
+            if recorder is not None and not recorder.options.tee and tf.executing_eagerly():
+                try:
+                    text = format_simply(inputs, options)
+                except Exception:  # Such as a variable that cannot be read, which TensorFlow is to report.
+                    text = None
+                if text is not None:
+                    return self._record(recorder, text, inputs, text, sys._getframe(1))
+            return original(*inputs, **options)
+
+        return print_v2
+
+    def print_op(self, original: _Function) -> _Function:
+        def print_v2(input: Any, output_stream: str = "stderr", end: str = "\n", name: Any = None) -> Any:
+            recorder, frame = self._sink.recorder, sys._getframe(1)
+            if recorder is None or (given := eager.print_arguments(frame)) is None:
+                return original(input, output_stream, end, name)
+            inputs, fixed_text = given
+            if type(input).__name__ == "KerasTensor":  # tf_keras has made a layer of the formatting.
+                recorder.notice("trace-time-value", KERAS_ADVICE, stacks.nearest(frame))
+                return original(input, output_stream, end, name)
+            if not (tf.executing_eagerly() and isinstance(end, str | bytes)):
+                _check_fixed_text(recorder, fixed_text, frame)
+                self._note_layer()
+                return original(input, output_stream, end, name)
+            text = tf.convert_to_tensor(input).numpy() + tf.compat.as_bytes(end)
+            if recorder.options.tee or output_stream.startswith("file://"):
+                eager.print_plainly(text, output_stream)
+            return self._record(recorder, text.decode(errors="replace"), inputs, fixed_text, frame)
+
+        return print_v2
+
+    def identity(self, write: Callable[[printing.Printed], None]) -> Callable[[printing.Printed], None]:
+        """tfnb's own PrintIdentity runs no op eagerly, nor in a graph where the native op is missing."""
+
+        def emit(printed: printing.Printed) -> None:
+            if (recorder := self._sink.recorder) is not None:
+                with recorder.guard("reading a PrintIdentity"):
+                    if printed.stack is None:
+                        frame = stacks.outside_tensorflow(sys._getframe())
+                        trace, printer = list(stacks.live_trace(frame)), running_printer(self._library, frame)
+                        calls = calls_of(frame) if stacks.direct_caller(trace) else []
+                    else:
+                        trace, printer = [*reversed(printed.stack)], Printer()
+                        calls = calls_at(stacks.direct_caller(trace))
+                    name, source = identity_name(printed.msg, calls), next(stacks.user_lines(trace), None)
+                    record_identity(recorder, printed, name, printer, source)
+                    if not (printed.filename or recorder.options.tee):
+                        return
+            write(printed)
+
+        return emit
+
+    def _run(self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any], execute: _Function) -> Any:
+        """Run an op by `execute(*inputs)`, unless its probe stands in for it, and fire that probe."""
+        if (recorder := self._sink.recorder) is None:
+            return execute(*inputs)
+        graph = EagerGraph(self._library, stacks.outside_tensorflow(sys._getframe()))
+        given = {name: value for name, value in attrs.items() if value is not None}
+        try:
+            node = add(graph, op, *map(graph.given, inputs, op_signature(op).input_arg), **given)
+        except (TypeError, ValueError, tf.errors.OpError):
+            return execute(*inputs)  # It has its own words for what is wrong.
+        probe = None
+        with recorder.guard("reading an op"):
+            probe = RULES.probe(node)
+        while self._library.notices:
+            notice = self._library.notices.pop()
+            recorder.notice(notice.code, notice.message, notice.source)
+        if probe is None:
+            return execute(*inputs)
+        shows = isinstance(probe.effect, Shows)
+        result = (tf.identity(inputs[0]) if node.outputs else None) if shows else execute(*inputs)
+        made = dict(zip(node.outputs, tf.nest.flatten(result), strict=False))
+        values = [read(made[tensor]) if tensor in made else tensor.constant for tensor in probe.tensors]
+        counted = isinstance(probe.effect, Shows) and probe.effect.first_n >= 0
+        runs = self._runs[op, str(node.proto.attr)] if counted else None
+        Tap(self._sink, probe, runs=runs).fire(values)  # type: ignore[arg-type]
+        return result
+
+    def _note_layer(self) -> None:
+        if tf.inside_function() and (layer := running_layer(sys._getframe())) is not None:
+            self._notes.add(LayerNote(tf.get_current_name_scope(), id(layer)))
+
+    def _record(
+        self, recorder: Recorder, text: str, inputs: Sequence[Any], fixed: str, frame: FrameType
+    ) -> None:
+        source, leaves = None, []
+        try:
+            _check_fixed_text(recorder, fixed, frame)
+            source, arguments = self._as_written(stacks.outside_tensorflow(frame), len(inputs))
+            leaves = leaves_of(inputs, arguments, running_printer(self._library, frame))
+        except Exception as error:
+            recorder.fault("reading a print's tensors", error, source)
+        try:
+            recorder.print(text, leaves, source)
+        except Exception as error:
+            recorder.fault("recording a print", error, source)
+
+    def _as_written(self, frame: FrameType, count: int) -> _Written:
+        """The user's line, and the arguments as written there if it calls `tf.print` itself."""
+        position = position_of(frame)
+        if not stacks.is_users(position[0]):
+            return stacks.nearest(frame), None
+        if (written := self._written.get(key := (position, frame.f_lasti, count))) is None:
+            calls = likeliest_prints(calls_of(frame))
+            fitting = (call.arguments for call in calls if len(call.arguments or ()) == count)
+            written = self._written[key] = stacks.nearest(frame), next(fitting, None)
+        return written
+
+
+def _check_fixed_text(recorder: Recorder, text: str, frame: FrameType) -> None:
+    if advice := trace_time_advice(text):
+        recorder.notice("trace-time-value", advice, stacks.nearest(frame))

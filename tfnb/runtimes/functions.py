@@ -1,0 +1,195 @@
+"""The runtime for graph functions: `tf.function`, Keras and loaded SavedModels.
+
+Each call from Python is turned to the function's twin, if it needs one. Nothing is traced again, and the
+original is what other graphs and exports embed. A function with nothing to tap costs one look-up a call.
+
+A seeded random op keeps its position inside the kernels of one function, where it can be neither read nor
+set. So whichever of a function and its twins draws first after `tf.random.set_seed` has to go on drawing. If
+that is a twin, it stays in use after the capture, its taps idle, until the next `set_seed`. If another one
+has to run, the sequence starts again, and the user is told.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf import functions
+from tfnb._tf.frames import drop_own_frames
+from tfnb.graph.library import Library
+from tfnb.graph.rewriter import MARK, original_names
+from tfnb.graph.twins import Function, Twin, Twins
+from tfnb.probes import RULES
+from tfnb.probes.probe import Finder
+from tfnb.record.recorder import Recorder
+from tfnb.runtimes.datasets import Datasets
+from tfnb.source.stacks import nearest
+from tfnb.transports.sink import Sink
+from tfnb.transports.twinning import Variant, make_twin
+
+# Is asked before each call, with the function's name and inputs, for more probes to have in that call.
+Adviser = Callable[[str, Sequence[Any]], Finder | None]
+
+_REMOTE = "This process is connected to a cluster, where functions cannot call back, so they are not tapped."
+_RESTARTED = (
+    "This function has seeded random ops, such as tf.random.uniform after set_seed. Under tfnb they keep a "
+    "sequence of their own, so numbers drawn without it can come up again. {} tf.random.Generator."
+)
+
+
+class Functions:
+    """The twins of this process's functions, and the hook that calls them."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.twins = Twins(RULES.looks_at)
+        self.datasets = Datasets(sink, self.twins, self.twin_of)
+        self._sink = sink
+        self._advisers: list[Adviser] = []
+        self._broken: set[bytes] = set()
+        self._older: tuple[set[str], object] = set(), None  # What may have drawn numbers out of sight.
+
+    @contextmanager
+    def tapping(self) -> Iterator[None]:
+        """Send what graph functions run to the sink, by calling their twins."""
+        self._broken, self._older = set(), (functions.function_names(), functions.seeding())
+        with ExitStack() as hooks:
+            hooks.enter_context(self.twins.notes.taking())
+            hooks.enter_context(functions.around_errors(_disguised))
+            hooks.enter_context(functions.around_calls(self._calling))
+            yield
+
+    @contextmanager
+    def advised_by(self, adviser: Adviser) -> Iterator[None]:
+        """Let `adviser` add probes to calls within the block. Twins are kept by their finders' identity."""
+        given: set[Finder] = set()
+
+        def advise(name: str, inputs: Sequence[Any]) -> Finder | None:
+            given.update(filter(None, [finder := adviser(name, inputs)]))
+            return finder
+
+        self._advisers.append(advise)
+        try:
+            yield
+        finally:
+            self._advisers.remove(advise)
+            for function in list(self.twins.functions.values()):
+                function.drop(lambda key: not given.isdisjoint(key[2:]))
+
+    def twin_of(
+        self, recorder: Recorder, function: Function, inputs: Sequence[Any] = (), *extra: Finder
+    ) -> Twin:
+        variant, replica = Variant.of(recorder.options), functions.current_replica()
+        if variant.no_xla and not function.compiles:
+            variant = variant._replace(no_xla=False)
+
+        def make() -> Twin:
+            library = Library(notes=self.twins.notes, inputs=inputs, replica=replica)
+            return make_twin(self._sink, variant, library, [function.name], [RULES, *extra])
+
+        twin = function.twin((variant, replica, *extra), make)
+        twin.announce(recorder)
+        return twin
+
+    def _calling(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        known, advisers = self.twins.functions, self._advisers
+
+        def call_function(runtime: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
+            function = known.get(name)
+            try:
+                if function is not None and function.quiet and not advisers and function.drawn is None:
+                    return original(runtime, name, tensor_inputs, num_outputs)
+                outputs = original(runtime, *self._choose(name, tensor_inputs), num_outputs)
+            except tf.errors.OpError as error:
+                _disguise(error)
+                raise
+            if (function := known.get(name)) is not None and function.may_return_taps:
+                self.datasets.keep_for(outputs, [tensor_inputs[index] for index in function.dataset_inputs])
+            return outputs
+
+        return call_function
+
+    def _choose(self, name: bytes, inputs: list[Any]) -> tuple[bytes, list[Any]]:
+        """The function to call for `name`, and its inputs."""
+        if (recorder := self._sink.recorder) is None or name in self._broken:
+            return name, inputs
+        try:
+            if (function := self.twins.functions.get(name)) is None:
+                if (owner := functions.calling_function()) is None:
+                    return name, inputs
+                function = self.twins.register(name, owner)
+            twin, inputs = self._twin_for(recorder, function, inputs)
+            return _name(function, twin), inputs
+        except Exception as error:
+            self._broken.add(name)
+            recorder.fault("tapping a graph function", error, nearest())
+            return name, inputs
+
+    def _twin_for(
+        self, recorder: Recorder, function: Function, inputs: list[Any]
+    ) -> tuple[Twin | None, list[Any]]:
+        extra = [finder for adviser in self._advisers if (finder := adviser(function.name, inputs))]
+        if function.quiet and not extra:
+            return function.drawing_twin(), inputs
+        if functions.has_remote_devices():
+            recorder.notice("text-only", _REMOTE)
+            return None, inputs
+        twin, inputs = self.twin_of(recorder, function, inputs, *extra), list(inputs)
+        for index in function.dataset_inputs:
+            inputs[index] = self.datasets.tapped(inputs[index], for_good=function.may_return_taps)
+        if function.may_return_taps:
+            self.twins.pin(twin)
+        if not function.seeded:
+            return twin, inputs
+        if not twin.names or (twin.minor and not recorder.options.keep_going):
+            return function.drawing_twin(), inputs
+        self._follow_seeds(recorder, function, twin)
+        return twin, inputs
+
+    def _follow_seeds(self, recorder: Recorder, function: Function, twin: Twin) -> None:
+        seeding, (older, first_seeding) = functions.seeding(), self._older
+        lasts = not (
+            twin.uncompiled or functions.current_replica()
+        )  # With idle taps, it is like the original.
+        if function.drawn is None or function.drawn[1] is not seeding:
+            unseen = seeding is first_seeding and function.name in older
+            function.hand_sequence_to(twin if lasts and not unseen else None, seeding)
+        if function.drawing_twin() is not twin:
+            advice = "Call tf.random.set_seed inside the capture, or use" if lasts else "Use"
+            recorder.notice("rng-restarted", _RESTARTED.format(advice), nearest())
+        elif (owner := functions.calling_function()) is not None:
+            functions.divert(owner, partial(_call_drawing_twin, self._sink, function))
+
+
+def _name(function: Function, twin: Twin | None) -> bytes:
+    return (function.name if twin is None else twin.names.get(function.name, function.name)).encode()
+
+
+def _call_drawing_twin(
+    sink: Sink, function: Function, name: bytes, inputs: list[Any], num_outputs: int
+) -> Any:
+    """Call a function whose twin may hold its place in a random sequence."""
+    name = _name(function, function.drawing_twin()) if sink.recorder is None else name
+    try:
+        return functions.runtime().call_function(name, inputs, num_outputs)
+    except tf.errors.OpError as error:
+        _disguise(error)
+        raise
+
+
+def _disguise(error: Any) -> None:
+    """Call it where an error is caught, and `raise` after it."""
+    if (disguised := _disguised(error)) is not error:
+        raise disguised from None
+    drop_own_frames(error)
+
+
+def _disguised(error: Any) -> Any:
+    """For an error from a twin, the one that the original would have raised."""
+    message = getattr(error, "message", "")
+    if "KeyboardInterrupt" in message and MARK in message:  # It struck inside a tap.
+        return KeyboardInterrupt()
+    return functions.edit_message(error, original_names)

@@ -1,0 +1,135 @@
+"""Gives each probe in one kind of run its transport."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf.eager import as_array
+from tfnb._tf.sessions import Request, Runner, Step
+from tfnb.graph.standins import SessionGraph
+from tfnb.graph.view import Graph, Node, Tensor, within
+from tfnb.probes import RULES
+from tfnb.probes.probe import Probe, Raises, Shows, Values
+from tfnb.record.notice import Notice
+from tfnb.transports import dump
+from tfnb.transports.dump import Watch
+from tfnb.transports.fetch import Bypass, Fetch, History, can_fetch, place_of
+from tfnb.transports.sink import Sink
+from tfnb.transports.tap import Tap
+
+_Folded = Callable[[Sequence[Tensor]], Values]
+
+_REMOTE = "This session runs on a server, so its prints stay in that server's output."
+_NOT_INLINED = (
+    "A session runs this print inside a dataset or a function that it does not inline, so tfnb has only its "
+    "text."
+)
+
+
+class RunPlan:
+    """It holds names and taps, and nothing of the graph. Until it is filled, it leaves a run alone."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.request = Request((), ())  # What to run, once checks are cut out.
+        self.true: Sequence[str] = ()
+        self.origins: dict[str, str] = {}
+        self.bypassed: list[Fetch] = []
+        self.repeated: list[Fetch] = []
+        self.checks: list[Watch] = []  # Their dumps are read only after a failure.
+        self.watches: list[Watch] = []
+        self.tensors: set[str] = set()
+        self.descriptors: set[int | None] = set()
+        self.notices: list[Notice] = []
+        self._sink, self._options = sink, dict[tuple[bytes, str], bytes]()
+
+    def fill(
+        self, runner: Runner, step: Step, graph: SessionGraph, nodes: list[Node], keep_going: bool
+    ) -> RunPlan:
+        """Plan a run that executes `nodes`."""
+        assert step.request is not None
+        self.request, graph.library.notices = step.request, self.notices
+        probes = list(filter(None, map(RULES.probe, within(nodes, graph.leads_to(RULES.looks_at)))))
+        places = [place_of(probe) for probe in probes if isinstance(probe.effect, Raises)]
+        history = History(nodes if probes else [], places)
+        if keep_going and places:
+            checks = [probe for probe in probes if isinstance(probe.effect, Raises)]
+            probes = self._cut_out(Bypass(graph, step.request, checks), probes)
+        watched = []
+        for probe in probes:
+            check = isinstance(probe.effect, Raises)
+            if check and can_fetch(graph, probe) and history.repeats(probe.tensors, place_of(probe)):
+                place = place_of(probe)
+                self.repeated.append(self._fetch(probe, history.bits[place], history.behind[place]))
+            elif not step.session.sess_str:
+                watched.append(probe)
+            elif not check:
+                self.notices.append(Notice("text-only", _REMOTE))
+        if watched:
+            with suppress(tf.errors.OpError):  # The run itself is about to say why.
+                optimised = dump.optimised(runner, step.session, self.request, graph.library)
+                self._watch(watched, optimised, graph, partial(_folded, runner, step, graph, history))
+        self.tensors = {name for watch in self.checks + self.watches for name in watch.tensors}
+        effects = (watch.tap.effect for watch in self.watches)
+        self.descriptors = {effect.descriptor for effect in effects if isinstance(effect, Shows)}
+        return self
+
+    def watching(self, options: bytes, folder: str) -> bytes:
+        if (options, folder) not in self._options:
+            self._options[options, folder] = dump.watching(options, self.tensors, folder)
+        return self._options[options, folder]
+
+    def _fetch(self, probe: Probe, bit: int = 0, behind: int = 0) -> Fetch:
+        return Fetch(Tap(self._sink, probe), [tensor.ref for tensor in probe.tensors], bit, behind)
+
+    def _cut_out(self, bypass: Bypass, probes: list[Probe]) -> list[Probe]:
+        self.request, self.true, self.origins = bypass.request, bypass.true, bypass.origins
+        self.bypassed = list(map(self._fetch, bypass.cut))
+        gone = {probe.node for probe in bypass.cut}
+        return [probe for probe in probes if probe.node not in gone]
+
+    def _watch(self, probes: list[Probe], optimised: Graph, graph: SessionGraph, folded: _Folded) -> None:
+        became, ordered = dump.became([probe.node for probe in probes], optimised), dict[Node, Watch]()
+        for written in probes:
+            check, in_branch = isinstance(written.effect, Raises), graph.is_in_branch(written.node)
+            for node in became[written.node]:
+                if (probe := RULES.probe(node)) is None:
+                    continue
+                operands: Sequence[Any] = probe.tensors
+                # Once a print's text is folded, its operands are gone from the optimised graph.
+                if node.op == "PrintV2" and node.inputs[0].constant is not None:
+                    whole = [node.inputs[0], *folded(written.tensors[1:])]
+                    if len(whole) == len(written.tensors):
+                        probe, operands = written, whole
+                watch = Watch.on(node, Tap(self._sink, probe), operands, in_branch)
+                (self.checks if check else self.watches).append(watch)
+                ordered |= {} if check else {node: watch}
+            if became[written.node] or check:
+                continue
+            if written.effect is not None:
+                written.node.notice("text-only", _NOT_INLINED)
+            elif not in_branch and (values := folded(written.tensors)):
+                self.watches.append(Watch(Tap(self._sink, written), values, frozenset()))
+        dump.order(ordered)
+
+
+def _folded(
+    runner: Runner, step: Step, graph: SessionGraph, history: History, tensors: Sequence[Tensor]
+) -> Values:
+    """The values of tensors that the session has worked out beforehand, or none unless all can be had."""
+    values = []
+    for tensor in tensors:
+        value, node = tensor.constant, tensor.producer
+        if value is None and node is not None and not graph.is_in_branch(node):
+            value = graph.static_value(tensor)
+            if value is None and history.repeats([tensor]):
+                with suppress(tf.errors.OpError):
+                    [value] = runner.run(step, Request((), (tensor.ref,)), {}, b"")
+        if value is None:
+            return []
+        values.append(as_array(value))
+    return values

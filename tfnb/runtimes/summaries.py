@@ -1,0 +1,99 @@
+"""`tf.summary.scalar`, `histogram` and `image` in Python, where they have their data even with no writer.
+
+These functions live in TensorBoard, which need not be installed and is not imported here. They go through two
+of TensorFlow's: `summary_scope`, which is shown the data, and `write`, which knows whether it was recorded.
+Both run as ever, so a writer gets what it would have got. While a function is traced, a note is left.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf.eager import noting_folders, summary_conditions, summary_writer, writer_identity
+from tfnb._tf.functions import current_replica
+from tfnb._tf.hooks import hook
+from tfnb.graph.library import Notes
+from tfnb.probes.summaries import SummaryNote, holds, summary_leaf
+from tfnb.record.recorder import Recorder
+from tfnb.record.series import Kind
+from tfnb.source.stacks import nearest
+from tfnb.transports.sink import Sink
+
+_KINDS: dict[str, Kind] = {
+    "scalar_summary": "scalar",
+    "histogram_summary": "histogram",
+    "image_summary": "image",
+}
+_NO_WRITER = (
+    "With no default writer, TensorFlow leaves this summary out of a session's graph. Use "
+    "tf.compat.v1.summary there, which tfnb records."
+)
+
+
+class _Open(threading.local):
+    """The summary whose scope this thread is in."""
+
+    summary: tuple[Kind, Any] | None = None
+
+
+@contextmanager
+def tap_summaries(sink: Sink, notes: Notes) -> Iterator[None]:
+    """Send summaries to `sink`, whether or not there is a writer."""
+    opened = _Open()
+
+    def tap_scope(original: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(original)  # AutoGraph leaves alone what seems to be TensorFlow's.
+        @contextmanager
+        def scope(name: Any, default_name: str = "summary", values: Any = None) -> Iterator[Any]:
+            kind, before = _KINDS.get(default_name), opened.summary
+            opened.summary = (kind, values[0]) if kind and values else None
+            try:
+                with original(name, default_name, values) as names:
+                    yield names
+            finally:
+                opened.summary = before
+
+        return scope
+
+    def tap_write(original: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(original)
+        def write(tag: Any, tensor: Any, step: Any = None, metadata: Any = None, name: Any = None) -> Any:
+            written = original(tag, tensor, step, metadata, name)
+            if (recorder := sink.recorder) is not None:
+                with recorder.guard("recording a summary"):
+                    step = tf.summary.experimental.get_step() if step is None else step
+                    _summarised(recorder, notes, opened.summary, tag, step, written)
+            return written
+
+        return write
+
+    with ExitStack() as stack:
+        stack.enter_context(noting_folders())
+        for module in {tf.summary, tf.compat.v2.summary}:
+            stack.enter_context(hook(module, "write", tap_write))
+        for module in {tf.summary.experimental, tf.compat.v2.summary.experimental}:
+            stack.enter_context(hook(module, "summary_scope", tap_scope))
+        yield
+
+
+def _summarised(
+    recorder: Recorder, notes: Notes, summary: tuple[Kind, Any] | None, tag: str, step: Any, written: Any
+) -> None:
+    writer, (kind, data) = summary_writer(), summary or (None, None)
+    if tf.executing_eagerly():
+        if kind and (all(map(holds, summary_conditions())) if writer is None else bool(written)):
+            recorder.print("", [summary_leaf(kind, tag, data, step, writer_identity(writer))], nearest())
+    elif tf.inside_function():
+        # With a writer the graph has all that is needed. A strategy records from its first replica only.
+        needed = writer is None and current_replica() in ("", "replica0")
+        notes.add(
+            SummaryNote(written.op.name, kind if needed else None, tag, [data, step, *summary_conditions()])
+        )
+    elif kind and writer is None:  # With one, the session that runs it gives a notice.
+        recorder.notice("never-ran", _NO_WRITER, nearest())

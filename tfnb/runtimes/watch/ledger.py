@@ -1,0 +1,215 @@
+"""The account of one model's training: where each variable began, and what each step did to it.
+
+A step of a variable is one computation of its gradient. That is the moment which every way of training has
+in common, and at which the weights are still those that the gradient belongs to. So the update of step `n`
+is known at step `n + 1`, or at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfnb.diagnose.training import Gradient, History, Role, judge, update_ratio
+from tfnb.probes.values import detached
+from tfnb.record.findings import BadGradient, Findings
+from tfnb.record.leaf import Leaf
+from tfnb.record.recorder import Recorder
+from tfnb.record.serial import Serial
+from tfnb.runtimes.watch.inventory import Weight, copies_of, value_of, weights_of
+
+Array = NDArray[Any]
+_MEANT_TO_TRAIN: tuple[Role, ...] = ("trainable", "unlisted")
+
+
+@dataclass(slots=True, eq=False)
+class _Entry:
+    weight: Weight
+    start: Array | None = None
+    latest: Array | None = None  # At its latest step.
+    steps: int = 0
+    shown: int = 0  # The steps whose gradient was seen.
+    gradient: Gradient = "unseen"
+    unapplied: bool = False  # Its latest step has yet to reach an update.
+    trained_as: Role | None = None  # Layers are frozen and thawed between bouts of training.
+
+    @property
+    def role(self) -> Role:
+        role = self.trained_as or self.weight.role
+        return "frozen" if role == "state" and self.gradient == "nonzero" else role
+
+
+class Ledger:
+    """Follows one model. Variables are known by `inventory.key_of`. Series go to `recorder`, if any."""
+
+    def __init__(self, model: object, name: str, recorder: Recorder | None = None, place: str = "") -> None:
+        self.model = model
+        self._name = name
+        self._recorder = recorder
+        self._place = place
+        self._entries: dict[int, _Entry] = {}
+        self._first_bad: tuple[int, int, str] | None = None  # Step, place in the model, and name.
+        self._turn = Serial()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries
+
+    @property
+    def steps(self) -> int:
+        return max((entry.steps for entry in self._entries.values()), default=0)
+
+    @property
+    def saw_gradients(self) -> bool:
+        return any(entry.shown for entry in self._entries.values())
+
+    def dtype_of(self, key: int) -> Any:
+        return copies_of(self._entries[key].weight.variable)[0].dtype
+
+    def is_weight(self, key: int) -> bool:
+        """Whether an update of this variable is training, as that of a counter or a statistic is not."""
+        return key in self._entries and self._entries[key].weight.role not in ("state", "statistic")
+
+    def survey(self, initial: Mapping[int, Any] | None = None) -> None:
+        """Take in the variables that the model has now. `initial` holds earlier values of new ones."""
+        with self._turn:
+            for key, weight in weights_of(self.model, self._name).items():
+                entry = self._entries.setdefault(key, _Entry(weight))
+                entry.weight = weight
+                if initial is not None and key in initial:
+                    entry.start = np.asarray(initial[key])
+                elif entry.start is None:
+                    entry.start = value_of(weight.variable)
+
+    def restart(self) -> None:
+        """Count changes from now on: what came before, such as loading weights, was no training."""
+        with self._turn:
+            for entry in self._entries.values():
+                entry.start = None
+            self.survey()
+
+    def built_by_forward_pass(self) -> None:
+        """Take in the variables that a first forward pass has made. It may have moved the statistics."""
+        with self._turn:
+            known = set(self._entries)
+            self.survey()
+            for key in self._entries.keys() - known:
+                entry = self._entries[key]
+                if entry.weight.role == "statistic" and entry.start is not None:
+                    as_made = np.isin(entry.start, 0).all() or np.isin(entry.start, 1).all()
+                    start = 0 if "mean" in entry.weight.name.rpartition("/")[2] else 1
+                    entry.start = entry.start if as_made else np.full_like(entry.start, start)
+
+    def note_roles(self) -> None:
+        """Training is about to happen, with each variable in its present role."""
+        for entry in self._entries.values():
+            if entry.trained_as in (None, "frozen"):
+                entry.trained_as = entry.weight.role
+
+    def disconnected(self, keys: Iterable[int]) -> None:
+        """These variables were given a gradient of None."""
+        for entry in filter(None, map(self._entries.get, keys)):
+            if entry.gradient == "unseen":
+                entry.gradient = "none"
+
+    def step(self, gradients: Mapping[int, Array | None], weights: Mapping[int, Array] | None = None) -> None:
+        """One step of some variables. A gradient is None if there is none to show.
+
+        `weights` are those that the gradients belong to. The others are read now, so they must not be updated
+        yet.
+        """
+        self._turn.submit(partial(self._step, gradients, weights or {}), self._fault)
+
+    def update(self, gradients: Mapping[int, Array | None]) -> None:
+        """An update is about to happen. It is a new step for variables that have had none since the last."""
+        self.step({key: gradient for key, gradient in gradients.items() if not self.awaits_update(key)})
+        for key in gradients:
+            self._entries[key].unapplied = False
+
+    def awaits_update(self, key: int) -> bool:
+        return self._entries[key].unapplied
+
+    def close(self, steps: int | None = None) -> Findings:
+        """Record the final weights, and judge every variable."""
+        with self._turn:
+            last = max(self.steps, 1)
+            leaves, histories = [], []
+            for entry in self._entries.values():
+                if entry.start is None or (final := value_of(entry.weight.variable)) is None:
+                    continue
+                if entry.steps == 0 and entry.role in _MEANT_TO_TRAIN:
+                    entry.latest = entry.start
+                    self._print([self._leaf("weights", entry, 0, entry.start)])
+                if entry.latest is not None:
+                    leaves += self._arrive(entry, entry.steps or last)
+                histories.append(History(entry.weight.name, entry.role, entry.start, final, entry.gradient))
+            self._print(leaves)
+            bad = self._first_bad and BadGradient(self._first_bad[0], self._first_bad[2])
+            return Findings(judge(histories), steps or self.steps or None, bad)
+
+    def _fault(self, error: Exception) -> None:
+        if self._recorder is not None:
+            self._recorder.fault("watching the model", error)
+
+    def _step(self, gradients: Mapping[int, Array | None], weights: Mapping[int, Array]) -> None:
+        leaves = []
+        for place, (key, entry) in enumerate(self._entries.items()):
+            if key not in gradients:
+                continue
+            leaves += self._arrive(entry, entry.steps, weights.get(key))
+            entry.steps += 1
+            entry.unapplied = True
+            if (gradient := gradients[key]) is not None and _fits(gradient, entry):
+                self._examine(entry, place, gradient)
+                leaves.append(self._leaf("gradients", entry, entry.steps - 1, detached(gradient)))
+            elif entry.gradient == "unseen":
+                entry.gradient = "hidden"
+        self._print(leaves)
+
+    def _arrive(self, entry: _Entry, step: int, now: Array | None = None) -> list[Leaf]:
+        """The weights at `step`, and how far the step before moved them."""
+        if self._recorder is None or (now := value_of(entry.weight.variable) if now is None else now) is None:
+            return []
+        before, entry.latest = entry.latest, now
+        leaves = [self._leaf("weights", entry, step, detached(now))]
+        # From zero, any move has an infinite ratio, and every new bias would raise the alarm.
+        if before is not None and (before.any() or not now.any()):
+            leaves.append(self._leaf("update_ratio", entry, step - 1, partial(_ratio, before, now)))
+        return leaves
+
+    def _examine(self, entry: _Entry, place: int, gradient: Array) -> None:
+        entry.shown += 1
+        if entry.gradient != "nonzero":
+            entry.gradient = "nonzero" if gradient.any() else "zero"
+        here = (entry.steps - 1, place, entry.weight.name)
+        if (self._first_bad is None or here < self._first_bad) and not np.isfinite(gradient).all():
+            self._first_bad = here
+
+    def _leaf(self, label: str, entry: _Entry, step: int, value: Any) -> Leaf:
+        leaf = Leaf(label, value, entry.weight.name, True, self._place, "watch", step)
+        if label == "gradients" and entry.start is not None:
+            leaf.shape = entry.start.shape  # A sparse gradient holds only some of the rows.
+        return leaf
+
+    def _print(self, leaves: list[Leaf]) -> None:
+        if leaves and self._recorder is not None:
+            self._recorder.print("", leaves)
+
+
+def _ratio(before: Array, after: Array) -> Array:
+    return np.asarray(update_ratio(before, after))
+
+
+def _fits(gradient: Array, entry: _Entry) -> bool:
+    """Whether a tensor has the variable's shape, or that of some of its rows."""
+    return entry.start is not None and (gradient.ndim, gradient.shape[1:]) == (
+        entry.start.ndim,
+        entry.start.shape[1:],
+    )

@@ -1,0 +1,160 @@
+"""The transport for compiled graphs: tensors leave as extra outputs, and the uncompiled caller calls back.
+
+XLA can run no callback and make no string. So what is left of a print in the compiled graph is its numbers,
+which `parcels` brings out, and `host` makes the text from them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb.graph import rewriter
+from tfnb.graph.library import MUST_COMPILE
+from tfnb.graph.rewriter import add, add_result, compute, constant, new_function
+from tfnb.graph.view import BRANCHES, CALLS, LOOPS, Graph, Node, Tensor
+from tfnb.probes.probe import Probe, Raises, Shows, Stores, Values
+from tfnb.transports.callback import Callbacks
+from tfnb.transports.host import CannotTravel, HostPart, Replay
+from tfnb.transports.parcels import Parcel, Route, through, unpacked
+from tfnb.transports.sink import Sink
+from tfnb.transports.tap import Tap
+
+_OVERFLOW = (
+    "In a loop that XLA compiles, this line ran more often than one call has room for. The earliest times "
+    "were recorded, and {:,} were left out. Use --no-xla to record them all."
+)
+_LEFT_BEHIND = "{} cannot be brought out of code that XLA compiles, so this line does nothing. Use --no-xla."
+_SCALAR = tf.compat.v1.AttrValue(shape={})
+_NEVER_COMPILED = ("Timestamp", "PyFunc", "PyFuncStateless", "EagerPyFunc", "StringLength", "StringToNumber")
+
+_Firing = tuple[list[int], Callable[[], object]]  # Its place in the order of execution, and what reports it.
+
+
+class Outputs:
+    """Brings the probes within one compiled graph out to its caller."""
+
+    def __init__(self, sink: Sink, callbacks: Callbacks, graph: Graph) -> None:
+        self._sink, self._callbacks, self._root = sink, callbacks, graph
+        self._parcels: defaultdict[Graph, list[Parcel]] = defaultdict(list)
+        self._calls: defaultdict[Graph, dict[Node, None]] = defaultdict(dict)  # Those that lead to a parcel.
+
+    def install(self, probes: Sequence[Probe]) -> None:
+        """Raises `CannotTravel`, with the graphs half edited, if a line that prints cannot be compiled."""
+        call = self._root.caller
+        assert call is not None
+        parts = [part for probe in probes if (part := self._send(probe))]
+        for part in parts:
+            part.leave_graph()
+        if shown := next((probe.node for probe in probes if isinstance(probe.effect, Shows)), None):
+            for node in (node for graph in self._parcels for node in graph.nodes.values()):
+                if node.op in _NEVER_COMPILED:
+                    raise CannotTravel(f"The result of {node.op}", shown, self._root)
+        _swap_for_variable(call, [handle.outermost for part in parts for handle in part.handles])
+        parcels = self._through(call)
+        waiting = [node for node in call.graph.nodes.values() if f"^{call.name}" in node.proto.input]
+        for checks in (False, True):
+            if group := [parcel for parcel in parcels if isinstance(parcel.tap.effect, Raises) == checks]:
+                passed = compute("Equal", compute("AddN", [p.fired for p in group]), 0) if checks else None
+                rewriter.always_run(delivery := self._deliver(call, group, unless=passed))
+                for node in waiting:
+                    rewriter.wait_for(node, [delivery])
+
+    def _send(self, probe: Probe) -> HostPart | None:
+        """Start a probe on its way. One that cannot travel, and that XLA can do without, is left behind."""
+        node = probe.node.guard or probe.node
+        chain = node.chain[: len(node.chain) - len(self._root.caller.chain if self._root.caller else ())]
+        try:
+            host = HostPart(probe)
+            for inner, call in pairwise(chain):
+                if call.op in LOOPS and inner.graph is call.callees[0]:
+                    raise CannotTravel("What a loop's condition holds", node)
+                if call.op not in CALLS + BRANCHES + LOOPS:
+                    raise CannotTravel(f"What {call.op} runs", node)
+        except CannotTravel as reason:
+            if isinstance(probe.effect, Shows | Stores):
+                raise CannotTravel(str(reason), probe.node, self._root) from None
+            node.notice("xla-checks-dropped" if probe.effect else "never-ran", _LEFT_BEHIND.format(reason))
+            return None
+        for call in chain[1:]:
+            self._calls[call.graph][call] = None
+        fired = constant(node.graph, 1)
+        if probe.unless is not None:
+            fired = compute("Cast", compute("LogicalNot", probe.unless(node.inputs[0])), DstT=tf.int32)
+        tensors = [rewriter.bring(tensor, node.graph) for tensor in host.tensors]
+        tap = Tap(self._sink, probe, harmless=True)
+        self._parcels[node.graph].append(Parcel(tap, host.replay, tensors, fired, None, (node.position,)))
+        return host
+
+    def _through(self, call: Node) -> list[Parcel]:
+        parcels = [parcel for callee in call.callees for parcel in self._parcels[callee]]
+        inner_calls = (inner for callee in call.callees for inner in self._calls[callee])
+        return through(call, parcels + [parcel for inner in inner_calls for parcel in self._through(inner)])
+
+    def _deliver(self, call: Node, parcels: list[Parcel], unless: Tensor | None) -> Node:
+        """One callback for all, since the firings of a loop's probes are interleaved."""
+        tensors, readers = list[Tensor](), []
+        for parcel in parcels:
+            own = parcel.all
+            if parcel.kept is None and (spared := self._callbacks.spare(parcel.tap, parcel.tensors, [call])):
+                own = spared  # It starts with whether the tensors are whole, in place of `fired`.
+            read = _firings if parcel.kept else _only_firing
+            place = slice(len(tensors), len(tensors) + len(own))
+            readers.append((place, partial(read, parcel.tap, parcel.replay, parcel.route)))
+            tensors += own
+
+        def deliver(values: Values) -> None:
+            firings = [firing for place, read in readers for firing in read(values[place])]
+            for _, fire in sorted(firings, key=lambda firing: firing[0]):
+                fire()
+
+        return self._callbacks.call(call.graph, deliver, tensors, unless)
+
+
+def called_from_shell(graph: Graph) -> Graph:
+    """An uncompiled function that only calls `graph`. It counts as unchanged until something is added."""
+    shell = new_function(graph.library, graph.argument_types.values())
+    shell.function.signature.name = shell.name = f"{graph.name}_{rewriter.MARK}{'0' * 12}"
+    function = tf.compat.v1.AttrValue(func={"name": graph.name})
+    attrs = {"f": function, "Tout": [result.dtype for result in graph.results], MUST_COMPILE: True}
+    graph.caller = call = add(shell, "StatefulPartitionedCall", shell.arguments, **attrs)
+    call.callees = [graph]
+    for output in call.outputs:
+        add_result(output)
+    rewriter.always_run(call)
+    shell.changed = False
+    return shell
+
+
+def _swap_for_variable(call: Node, writers: list[Tensor]) -> None:
+    """XLA takes every handle that it is given for a variable's, even one that nothing reads any more."""
+    if writers:
+        attrs: dict[str, Any] = {"dtype": tf.float32, "shape": _SCALAR, "shared_name": rewriter.MARK}
+        [unused] = add(call.graph, "VarHandleOp", device=call.proto.device, **attrs).outputs
+        zero = constant(call.graph, 0, tf.float32)
+        rewriter.wait_for(call, [add(call.graph, "AssignVariableOp", unused, zero)])
+        rewriter.connect(call, [unused if t.outermost in writers else t for t in call.inputs])
+
+
+def _only_firing(tap: Tap, replay: Replay, route: Route, values: Values) -> Iterator[_Firing]:
+    if values[0] or isinstance(tap.effect, Shows):
+        yield [step or 0 for step in route], lambda: tap.fire(replay(values[1:]), whole=bool(values[0]))
+
+
+def _firings(tap: Tap, replay: Replay, route: Route, values: Values) -> Iterator[_Firing]:
+    fired, kept, turns, *tables = values
+    check = isinstance(tap.effect, Raises)
+
+    def fire(row: int) -> None:
+        tap.fire(replay(unpacked(tables, row)), times=int(fired) if check else 1)
+
+    for row in range(int(kept)):
+        turn = iter(turns[row].tolist())
+        yield [next(turn) if step is None else step for step in route], partial(fire, row)
+    if fired > kept and not check:
+        tap.sink.count("thinned", _OVERFLOW, tap.source, int(fired - kept))

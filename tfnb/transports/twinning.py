@@ -1,0 +1,123 @@
+"""Makes twins: finds the probes of a function and of all that it calls, and gives each its transport."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfnb.graph import rewriter
+from tfnb.graph.library import Library, callee_names, must_compile
+from tfnb.graph.twins import Twin
+from tfnb.graph.view import Graph, Node
+from tfnb.probes.probe import Finder, Probe
+from tfnb.record.options import Options
+from tfnb.transports.callback import Callbacks
+from tfnb.transports.host import CannotTravel
+from tfnb.transports.outputs import Outputs, called_from_shell
+from tfnb.transports.sink import Sink
+from tfnb.transports.tap import Tap
+
+_UNCOMPILED = (
+    "{} cannot be brought out of code that XLA compiles, so tfnb ran the function around this line "
+    "uncompiled. It may be slower, and rounding and random numbers may differ. Remove the line to compile."
+)
+
+
+class Variant(NamedTuple):
+    """The options that make twins differ."""
+
+    no_xla: bool = False
+    sparing: bool = False  # Some prints will not be recorded, and copying them to the host would cost.
+
+    @classmethod
+    def of(cls, options: Options) -> Variant:
+        skips = options.every > 1 or options.first is not None or options.match is not None
+        devices = tf.config.list_logical_devices() if skips else ()
+        return cls(options.no_xla, sparing=any(device.device_type != "CPU" for device in devices))
+
+
+def make_twin(
+    sink: Sink, variant: Variant, library: Library, roots: Sequence[str], finders: Sequence[Finder]
+) -> Twin:
+    """The twin of the functions `roots`. A function that leads to no probe is read once and never copied."""
+    leaving: dict[object, CannotTravel] = {}
+    while True:
+        try:
+            return _Twinning(sink, variant, library, finders, leaving).twin(roots)
+        except CannotTravel as reason:  # The graphs are half edited, so start again.
+            leaving[reason.compiled] = reason
+            library.defined.clear()
+
+
+@dataclass
+class _Twinning:
+    _sink: Sink
+    _variant: Variant
+    _library: Library
+    _finders: Sequence[Finder]
+    _leaving: dict[object, CannotTravel]  # By the paths of the compiled graphs.
+
+    def __post_init__(self) -> None:
+        self._callbacks = Callbacks(self._variant.sparing)
+        self._twin = Twin({}, self._library.defined, self._callbacks.held, self._library.notices)
+        self._has_work: dict[str, bool] = {}
+
+    def twin(self, roots: Sequence[str]) -> Twin:
+        for name in filter(self._wanted, roots):
+            graph = Graph.of(self._library, name)
+            if graph.compiled and not self._leaves_xla(graph):
+                graph = called_from_shell(graph)
+            self._edit(graph, was_compiled=False)
+            if (twin := rewriter.commit(graph)) != graph.name:
+                self._twin.names[name] = twin
+        return self._twin
+
+    def _edit(self, graph: Graph, was_compiled: bool) -> None:
+        if was_compiled := was_compiled or graph.compiled:
+            rewriter.uncompile(graph)
+            self._twin.uncompiled, self._twin.minor = True, False
+            if reason := self._leaving.get(graph.path):
+                reason.node.notice("xla-uncompiled", _UNCOMPILED.format(reason))
+        calls = list(self._calls_in(graph))
+        for probe in list(self._probes(graph)):
+            self._twin.minor &= probe.minor
+            self._callbacks.install(probe, Tap(self._sink, probe, harmless=was_compiled))
+        for call in calls:
+            for callee in call.callees:
+                if callee.compiled and not self._leaves_xla(callee):
+                    self._carry_out(callee)
+                elif self._wanted(callee.name):
+                    self._edit(callee, was_compiled)
+
+    def _carry_out(self, graph: Graph) -> None:
+        # A library's check is not worth the risk that one more output changes what XLA fuses.
+        if probes := [probe for probe in self._probes_from(graph) if not probe.minor]:
+            self._twin.minor = False
+            Outputs(self._sink, self._callbacks, graph).install(probes)
+
+    def _probes(self, graph: Graph) -> Iterator[Probe]:
+        return (probe for finder in self._finders for probe in finder.probes(graph))
+
+    def _probes_from(self, graph: Graph) -> Iterator[Probe]:
+        calls = list(self._calls_in(graph))
+        yield from self._probes(graph)
+        yield from (probe for call in calls for callee in call.callees for probe in self._probes_from(callee))
+
+    def _calls_in(self, graph: Graph) -> Iterator[Node]:
+        return (node for node in graph.nodes.values() if any(map(self._wanted, callee_names(node.proto))))
+
+    def _leaves_xla(self, graph: Graph) -> bool:
+        return self._variant.no_xla or graph.path in self._leaving
+
+    def _wanted(self, name: str) -> bool:
+        """Whether there may be something to do in a function, or in one that it leads to."""
+        if rewriter.original_names(name) != name:  # A twin has built the dataset that holds it.
+            return False
+        functions = self._library.functions_from(name)
+        for other in functions.keys() - self._has_work.keys():
+            looked_at = any(finder.looks_at(functions[other]) for finder in self._finders)
+            self._has_work[other] = looked_at or (self._variant.no_xla and must_compile(functions[other]))
+        return any(map(self._has_work.get, functions))
