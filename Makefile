@@ -12,7 +12,7 @@ PYTHON_colab := 3.13
 # Modules are compiled at their first import. Doing that at every import would slow each TensorFlow start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test test-oldest test-colab lint bench bundles lock native
+.PHONY: lab test test-oldest test-colab test-device lint bench bundles lock native
 
 lab: native
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(ARGS)
@@ -26,6 +26,14 @@ test-oldest: native .venv-oldest/ready
 
 test-colab: native .venv-colab/ready
 	.venv-colab/bin/python $(PYTEST) $(KERNEL_TESTS) tests/view/test_display.py $(ARGS)
+
+# Left out: what TensorFlow itself cannot do there, such as raise from CheckNumerics or keep Adam's slots.
+test-device: native
+	TF_XLA_FLAGS=--tf_xla_enable_xla_devices TFNB_TEST_DEVICE=/device:XLA_CPU:0 $(BIN)/python $(PYTEST) \
+		tests/capture/test_xla.py tests/capture/test_summaries.py tests/capture/prints/test_values.py \
+		tests/capture/checks/test_every_check.py tests/capture/watch/test_series.py $(ARGS) -k 'not ( \
+		eager or session or dataset or before or dropout or tensor_arrays or no_xla_uncompiles or fit \
+		or all_finite or every_float_type)'
 
 lint: .venv/ready labextension/node_modules
 	$(BIN)/ruff check

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from tfnb._tf.frames import names_in
-from tfnb.record.options import parse_options
+from tfnb.record.options import parse_options, with_keywords
 from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Recording
 from tfnb.run import Run
@@ -73,7 +73,7 @@ def capture(
         watched = watch_name(watch, partial(names_in, caller))
     elif watch is not None:
         watched = Watched(getattr(watch, "name", None) or "model", lambda: watch)
-    return record(Recording(options), watched, logdir)
+    return record(Recording(options), watched, logdir, with_keywords)
 
 
 def watch_name(name: str, namespace: Callable[[], Mapping[str, object]]) -> Watched:
@@ -88,10 +88,13 @@ def watch_name(name: str, namespace: Callable[[], Mapping[str, object]]) -> Watc
 
 @contextmanager
 def record(
-    recording: Recording, watched: Watched | None, logdir: str | os.PathLike[str] | None
+    recording: Recording,
+    watched: Watched | None,
+    logdir: str | os.PathLike[str] | None,
+    worded: Callable[[str], str] = str,
 ) -> Iterator[Run]:
     """Fill `recording` with what happens inside the block."""
-    recorder = _start(recording)
+    recorder = _start(recording, worded)
     with ExitStack() as stack:
         if logdir is not None:
             from tfnb.files.writing import stream
@@ -136,8 +139,8 @@ def last_run() -> Run:
     return _latest[0]
 
 
-def _start(recording: Recording) -> Recorder:
-    recorder = Recorder(recording)
+def _start(recording: Recording, worded: Callable[[str], str] = str) -> Recorder:
+    recorder = Recorder(recording, worded)
     if not native.available():
         recorder.notice(
             "no-native",

@@ -1,5 +1,8 @@
 """What capturing adds to checks that pass."""
 
+import time
+from contextlib import suppress
+
 import numpy as np
 import tensorflow as tf
 
@@ -34,6 +37,23 @@ def numerics(x):
     tf.debugging.check_numerics(x, "finite")
 
 
+def first_call(checks):
+    """The time from a function's first captured call to the start of its twin."""
+
+    def body(x):
+        for _ in range(checks // 2):
+            x = tf.debugging.check_numerics(x + 1, "finite")
+            tf.debugging.assert_positive(x)
+        return x
+
+    function = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec([None]))
+    with tfnb.capture():
+        start = time.perf_counter()
+        with suppress(tf.errors.InvalidArgumentError):  # An input of the wrong type, so that nothing runs.
+            function._inference_function.call_flat(tf.ones(1, tf.int32))
+        return time.perf_counter() - start
+
+
 def measure():
     works = {
         "eager `assert_positive`": (eager(), 1.1),
@@ -60,3 +80,10 @@ def measure():
             at_most=target,
             detail=against(ours, theirs),
         )
+    few, many = (min(first_call(checks) for _ in range(3)) for checks in (100, 400))
+    yield Result(
+        "four times the checks (100 to 400): time to make the twin",
+        many / few,
+        at_most=5,
+        detail=against(many, few),
+    )

@@ -1,10 +1,13 @@
 """Fixtures for the tests of the routes."""
 
+import functools
 import gc
+import os
 
 import pytest
 import tensorflow as tf
 from tensorflow.python.autograph.core import config as autograph
+from tensorflow.python.framework import func_graph
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -20,6 +23,23 @@ def _unconverted_tf_keras(monkeypatch):
     """As later versions do: TensorFlow 2.16 would spend half a minute converting the insides of tf_keras."""
     rules = (autograph.DoNotConvert("tf_keras"), *autograph.CONVERSION_RULES)
     monkeypatch.setattr(autograph, "CONVERSION_RULES", rules)
+
+
+@pytest.fixture(autouse=True)
+def _on_the_device(monkeypatch):
+    """test_devices.py runs some of these files again, with every traced op on a stand-in for a GPU."""
+    if device := os.environ.get("TFNB_TEST_DEVICE"):
+        trace = func_graph.func_graph_from_py_func
+
+        def on_device(name, function, *args, **kwargs):
+            def placed(*args, **kwargs):
+                with tf.device(device):
+                    return function(*args, **kwargs)
+
+            in_dataset = "Dataset" in name or "tf_data" in name
+            return trace(name, function if in_dataset else functools.wraps(function)(placed), *args, **kwargs)
+
+        monkeypatch.setattr(func_graph, "func_graph_from_py_func", on_device)
 
 
 @pytest.fixture(params=["eager", "graph"])

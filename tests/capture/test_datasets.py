@@ -13,7 +13,6 @@ from tests.capture.support import codes, notice, values
 from tests.cases import run_case
 from tfnb._tf import datasets as private
 from tfnb.record.recorder import Recorder
-from tfnb.runtimes import datasets as copies
 
 Dataset = tf.data.Dataset
 
@@ -239,8 +238,7 @@ def test_a_dataset_is_copied_once_and_only_if_it_prints(monkeypatch):
     copied, to_graph = [], private.to_graph
     monkeypatch.setattr(private, "to_graph", lambda variant: copied.append(variant) or to_graph(variant))
     loud = Dataset.range(2).map(load)
-    monkeypatch.setattr(copies, "MOST_BYTES_FOR_MINOR", 100)
-    rows = Dataset.from_tensor_slices(np.zeros((2, 100), "uint8"))
+    rows = Dataset.from_tensor_slices(np.zeros((2, 20_000_000), "uint8"))
     quiet = rows.map(lambda row: tf.image.random_crop(row[: 9 + int(row[0])], [1]))
     with tfnb.capture():
         elements(quiet)
@@ -249,10 +247,10 @@ def test_a_dataset_is_copied_once_and_only_if_it_prints(monkeypatch):
         assert len(copied) == 1
 
 
-def test_a_librarys_check_on_much_data_says_how_to_see_its_operands(monkeypatch):
+def test_a_librarys_check_on_much_data_says_how_to_see_its_operands():
     image = tf.io.encode_png(tf.zeros((20, 20, 3), tf.uint8)).numpy()
-    monkeypatch.setattr(copies, "MOST_BYTES_FOR_MINOR", len(image))
-    images = Dataset.from_tensor_slices([image, image]).map(tf.io.decode_png)
+    ballast = np.zeros((2, 20_000_000), "uint8")
+    images = Dataset.from_tensor_slices(([image, image], ballast)).map(lambda png, _: tf.io.decode_png(png))
     crops = images.map(lambda image: tf.image.crop_to_bounding_box(image, 0, 0, 2, 24))
     for keep_going, words in ((False, "--keep-going"), (True, "20 is less than 24")):
         with pytest.raises(tf.errors.InvalidArgumentError), tfnb.capture(keep_going=keep_going) as run:
@@ -260,10 +258,12 @@ def test_a_librarys_check_on_much_data_says_how_to_see_its_operands(monkeypatch)
         assert words in str(run.failures[0])
 
 
-def test_a_dataset_too_large_to_copy_runs_as_it_is_with_a_notice(monkeypatch, screen):
-    monkeypatch.setattr(copies, "MOST_BYTES", 10)
+def test_a_dataset_too_large_to_copy_runs_as_it_is_with_a_notice(screen):
+    part = tf.zeros(1 << 24, tf.uint8)
+    parts = Dataset.zip(tuple(Dataset.from_tensors(part) for _ in range(65)))  # Over 1 GiB, shared.
+    large = Dataset.zip(Dataset.range(1, 4), parts.repeat()).map(lambda index, _: load(index))
     with tfnb.capture() as run:
-        assert elements(Dataset.from_tensor_slices([1, 2, 3]).map(load)) == [1, 2, 3]
+        assert elements(large) == [1, 2, 3]
     assert (codes(run), screen()) == (["text-only"], "load 1\nload 2\nload 3\n")
 
 

@@ -83,3 +83,26 @@ def test_a_twin_that_stays_in_use_prints_plainly_and_is_not_exported(screen, tmp
     assert (plain, run["x"].count) == (screen(), 1)
     tf.saved_model.save(module, str(tmp_path))
     assert b"PyFunc" not in (tmp_path / "saved_model.pb").read_bytes()
+
+
+@pytest.mark.parametrize("plan", ["w - ws", "ws - c", "- ws -"])
+def test_under_a_watch_the_sequence_goes_on_if_the_seed_is_set_as_advised(plan):
+    def numbers(capture):
+        tf.random.set_seed(1)
+        weight, found = tf.Variable(1.0), []
+
+        @tf.function
+        def step():
+            with tf.GradientTape() as tape:
+                loss = weight * tf.random.uniform([])
+            return weight.assign_sub(tape.gradient(loss, weight))
+
+        for cell in plan.split():
+            options = {"watch": weight} if "w" in cell else {}
+            with tfnb.capture(**options) if capture and cell != "-" else nullcontext() as run:
+                if "s" in cell:
+                    tf.random.set_seed(1)
+                found += [float(step()), *(codes(run) if run is not None else ())]
+        return found
+
+    assert numbers(capture=True) == numbers(capture=False)

@@ -87,6 +87,20 @@ def test_source_text_is_read_from_an_earlier_cell(kernel):
     assert kernel.value("[(name, series.source.line) for name, series in run.items()]") == [("h * 2", 5)]
 
 
+def test_a_print_under_the_time_magic_keeps_its_name(kernel):
+    kernel.ok("%load_ext tfnb\nh = tf.constant(2)")
+    kernel.ok("%%tfprint -o run --static\n%%time\n!true\ntf.print(h * 2)")
+    assert kernel.value("[(name, series.source.line) for name, series in run.items()]") == [("h * 2", 4)]
+
+
+def test_advice_names_a_flag_under_the_magic_and_a_keyword_elsewhere(kernel):
+    flood = "[tf.print(tf.ones(9999)) for _ in range(99)];"
+    kernel.ok(f"%load_ext tfnb\nwith tfnb.capture(memory='1MB') as run:\n  {flood}")
+    assert "Raise memory=, or record less with every= or match=." in kernel.value("run.notices[0].message")
+    kernel.ok(f"%%tfprint -o run --static --memory 1MB\n{flood}")
+    assert "Raise --memory, or record less with --every" in kernel.value("run.notices[0].message")
+
+
 @pytest.fixture
 def graph_mode(kernel):
     kernel.ok("%load_ext tfnb\nv1 = tf.compat.v1\nv1.disable_eager_execution()")

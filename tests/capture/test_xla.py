@@ -227,7 +227,7 @@ def test_what_a_loop_has_no_room_for_is_counted_once_and_a_late_failure_is_not_l
     kept = run["x"].count // 2
     assert [record.stats.max for record in run["x"]] == list(range(1, kept + 1)) * 2
     assert 0 < kept < turns
-    assert f" {2 * (turns - kept):,} were left out" in notice(run, "thinned").message
+    assert f" {2 * (turns - kept):,} were left out. Use no_xla=True" in notice(run, "thinned").message
     assert notice(run, "thinned").source.text == 'tf.print("x", x)'
     assert [(card.values, card.occurrences, card.raised) for card in run.failures] == [
         ([turns - 2], 4, False)

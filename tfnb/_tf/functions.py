@@ -133,6 +133,12 @@ def has_remote_devices() -> bool:
     return runtime()._server_def is not None
 
 
+def compiling_device() -> str:
+    """This thread's device if, like a TPU, it has XLA compile any function that is called on it."""
+    spec = runtime().device_spec
+    return str(spec.to_string()) if spec.device_type in ("TPU", "XLA_CPU", "XLA_GPU") else ""
+
+
 def current_replica() -> str:
     """`replica0` and so on, in the Python code of one among several replicas."""
     if not tf.compat.v1.get_default_graph()._distribution_strategy_stack:  # `has_strategy` is much slower.

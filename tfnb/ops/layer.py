@@ -36,8 +36,8 @@ class PrintIdentity(Layer):
         super().__init__(**{**kwargs, "autocast": False})
         self.msg, self.filename, self.hash = checked_options(msg, filename, hash)
         self.supports_masking = True
-        # XLA can't print. Keras turns it on unasked where there is a GPU, unless a layer objects.
-        self.supports_jit = not tf.config.list_physical_devices("GPU")
+        # XLA can't print. Keras turns it on unasked where there is an accelerator, unless a layer objects.
+        self.supports_jit = all(device.device_type == "CPU" for device in tf.config.list_physical_devices())
         self.built = True
 
     def call(self, inputs: Any) -> Any:

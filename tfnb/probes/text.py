@@ -67,10 +67,22 @@ def format_simply(inputs: Sequence[Any], options: Mapping[str, Any]) -> str | No
     pieces = template.split(_PLACEHOLDER)
     if len(pieces) != len(tensors) + 1 or f"'{_PLACEHOLDER}'" in template or not _is_plain(template + end):
         return None
-    texts = (format_tensor(tensor, summarize).decode(errors="replace") for tensor in tensors)
+    texts = (
+        format_tensor(_shown(tensor, summarize), summarize).decode(errors="replace") for tensor in tensors
+    )
     if len(inputs) == 1 and tensors and tensors[0].dtype == tf.string and tensors[0].shape.rank == 0:
         texts = (tensor.numpy().decode(errors="replace") for tensor in tensors)  # Printed with no escapes.
     return pieces[0] + "".join(text + piece for text, piece in zip(texts, pieces[1:], strict=True)) + end
+
+
+def _shown(tensor: Any, each: int) -> Any:
+    """Text is made on the host. Of a tensor that is elsewhere, only what the text shows need go there."""
+    if each > 0 and "device:CPU:" not in (device := tensor.device):
+        with tf.device(device):
+            for axis, size in enumerate(tensor.shape):
+                if size > 2 * each + 1:
+                    tensor = tf.gather(tensor, [*range(each + 1), *range(size - each, size)], axis=axis)
+    return tensor
 
 
 def _is_plain(text: str) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 MAX_BINS = 1000
 DEFAULT_MEMORY = 256_000_000
+_FLAG = re.compile(r"(?<!\S)--(?:(every|first|match|memory)|(no-xla|keep-going|watch))\b")
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -28,6 +29,11 @@ class Options:
     memory: int = DEFAULT_MEMORY
     tee: bool = False
     static: bool = False
+
+
+def with_keywords(advice: str) -> str:
+    """Advice that names the magic's flags, for someone who calls `tfnb.capture`."""
+    return _FLAG.sub(lambda flag: f"{flag[1]}=" if flag[1] else f"{flag[2].replace('-', '_')}=True", advice)
 
 
 def parse_options(

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import time
 from asyncio import CancelledError
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -45,9 +45,13 @@ class Journal(Protocol):
 
 
 class Recorder:
-    """Filters, summarises and keeps what TensorFlow prints, with the run's failures and notices."""
+    """Filters, summarises and keeps what TensorFlow prints, with the run's failures and notices.
 
-    def __init__(self, recording: Recording) -> None:
+    `worded` turns advice that names the magic's flags into what this user would type.
+    """
+
+    def __init__(self, recording: Recording, worded: Callable[[str], str] = str) -> None:
+        self._worded = worded
         self.recording = recording
         self.options = options = recording.options
         self.journal: Journal | None = None
@@ -204,6 +208,7 @@ class Recorder:
         self.recording.version += 1
 
     def _notice(self, notice: Notice) -> None:
+        notice = replace(notice, message=self._worded(notice.message))
         given = self._notices.setdefault(notice.code, set())
         if notice not in given and len(given) >= MAX_CARDS:
             notice = Notice(notice.code, f"Only the first {MAX_CARDS} notices of this kind are listed.")

@@ -37,7 +37,7 @@ _ITERATOR = re.compile(r".*Iterator::\S+")
 _FUNCTION = re.compile(r"\{\{function_node (\S+?)\}\}")
 _NODE = re.compile(r"\{\{node (\S+?)\}\}")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_WAY_OUT = "; to see them, read the dataset anew with --keep-going"
+_WAY_OUT = "; to see them, read the dataset anew with --keep-going or keep_going=True"
 _FROM_PYTHON = "Traceback (most recent call last)"  # Of a `py_function`, in which it was seen to fail.
 
 

@@ -12,7 +12,7 @@ has to run, the sequence starts again, and the user is told.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -82,7 +82,10 @@ class Functions:
     def twin_of(
         self, recorder: Recorder, function: Function, inputs: Sequence[Any] = (), *extra: Finder
     ) -> Twin:
-        variant, replica = Variant.of(recorder.options), functions.current_replica()
+        variant, replica = (
+            Variant.of(recorder.options, functions.compiling_device()),
+            functions.current_replica(),
+        )
         if variant.no_xla and not function.compiles:
             variant = variant._replace(no_xla=False)
 
@@ -102,7 +105,10 @@ class Functions:
             try:
                 if function is not None and function.quiet and not advisers and function.drawn is None:
                     return original(runtime, name, tensor_inputs, num_outputs)
-                outputs = original(runtime, *self._choose(name, tensor_inputs), num_outputs)
+                chosen, inputs = self._choose(name, tensor_inputs)
+                # Such a device would compile the twin's callbacks too.
+                with tf.device(None) if chosen != name and functions.compiling_device() else nullcontext():
+                    outputs = original(runtime, chosen, inputs, num_outputs)
             except tf.errors.OpError as error:
                 _disguise(error)
                 raise

@@ -116,13 +116,17 @@ class Outputs:
         return self._callbacks.call(call.graph, deliver, tensors, unless)
 
 
-def called_from_shell(graph: Graph) -> Graph:
+def called_from_shell(graph: Graph, device: str) -> Graph:
     """An uncompiled function that only calls `graph`. It counts as unchanged until something is added."""
     shell = new_function(graph.library, graph.argument_types.values())
     shell.function.signature.name = shell.name = f"{graph.name}_{rewriter.MARK}{'0' * 12}"
     function = tf.compat.v1.AttrValue(func={"name": graph.name})
-    attrs = {"f": function, "Tout": [result.dtype for result in graph.results], MUST_COMPILE: True}
-    graph.caller = call = add(shell, "StatefulPartitionedCall", shell.arguments, **attrs)
+    attrs: dict[str, Any] = {
+        "f": function,
+        "Tout": [result.dtype for result in graph.results],
+        MUST_COMPILE: True,
+    }
+    graph.caller = call = add(shell, "StatefulPartitionedCall", shell.arguments, device=device, **attrs)
     call.callees = [graph]
     for output in call.outputs:
         add_result(output)

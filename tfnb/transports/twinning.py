@@ -9,7 +9,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfnb.graph import rewriter
-from tfnb.graph.library import Library, callee_names, must_compile
+from tfnb.graph.library import MUST_COMPILE, Library, callee_names, must_compile
 from tfnb.graph.twins import Twin
 from tfnb.graph.view import Graph, Node
 from tfnb.probes.probe import Finder, Probe
@@ -27,16 +27,17 @@ _UNCOMPILED = (
 
 
 class Variant(NamedTuple):
-    """The options that make twins differ."""
+    """What makes one function's twins differ."""
 
     no_xla: bool = False
     sparing: bool = False  # Some prints will not be recorded, and copying them to the host would cost.
+    device: str = ""  # Set if the call is made on a device that compiles every function.
 
     @classmethod
-    def of(cls, options: Options) -> Variant:
+    def of(cls, options: Options, device: str = "") -> Variant:
         skips = options.every > 1 or options.first is not None or options.match is not None
         devices = tf.config.list_logical_devices() if skips else ()
-        return cls(options.no_xla, sparing=any(device.device_type != "CPU" for device in devices))
+        return cls(options.no_xla, any(one.device_type != "CPU" for one in devices), device)
 
 
 def make_twin(
@@ -68,8 +69,10 @@ class _Twinning:
     def twin(self, roots: Sequence[str]) -> Twin:
         for name in filter(self._wanted, roots):
             graph = Graph.of(self._library, name)
+            if self._variant.device:
+                graph.function.attr[MUST_COMPILE].b = True
             if graph.compiled and not self._leaves_xla(graph):
-                graph = called_from_shell(graph)
+                graph = called_from_shell(graph, self._variant.device)
             self._edit(graph, was_compiled=False)
             if (twin := rewriter.commit(graph)) != graph.name:
                 self._twin.names[name] = twin

@@ -322,3 +322,16 @@ def test_unrelated_errors_leave_no_card():
             with pytest.raises(Invalid):
                 wrap(lambda index: tf.gather(BAD, index))(tf.constant(7))
     assert (run.failures, faults(run)) == ([], [])
+
+
+@pytest.mark.parametrize("message", ["first", "second"])
+def test_a_check_out_of_reach_gets_a_card_though_its_namesake_has_had_one(message):
+    def check(x, message="first"):
+        must_be_below(x, 0.0, message=message)
+        return x
+
+    earlier = iter(tf.data.Dataset.from_tensors(BAD).map(lambda x: check(x, message)))
+    with tfnb.capture() as run:
+        raised_by(tf.function(check), tf.constant(BAD))
+        raised_by(next, earlier)
+    assert [failure.message for failure in run.failures] == ["first", message]

@@ -1,11 +1,14 @@
 """Checks of rank, shape and type show expected beside actual, whether they fail at once or when run."""
 
+from contextlib import suppress
+
+import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow import debugging
 
 import tfnb
-from tests.capture.checks.ways import faults, raised_by
+from tests.capture.checks.ways import faults, in_function, in_session, raised_by
 
 # Each is given an int32 tensor of shape (3, 4). Then the check's name, what is expected and what is there.
 STATIC = [
@@ -123,3 +126,30 @@ def test_a_function_traced_past_a_failed_check_still_fails_after_the_capture():
     )
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"limits\[1\] = -1"):
         sloppy()
+
+
+@pytest.mark.parametrize("keep_going", [False, True])
+@pytest.mark.parametrize("way", [in_function, in_session])
+@pytest.mark.parametrize(
+    ("check", "headline"),
+    [
+        (lambda x, n: debugging.assert_rank(x, n), "The rank asked for has rank 1, shape (2,)"),
+        (lambda x, n: debugging.assert_rank_in(x, [n]), "The rank asked for has rank 1, shape (2,)"),
+        (lambda x, n: debugging.assert_rank_in(x, [n[0], 2]), "expected 3 or 2"),
+        (lambda x, n: debugging.assert_rank_at_least(x, n[1]), "expected at least 4"),
+        (lambda x, n: tf.compat.v1.assert_rank(x, n[0], data=[n]), "differs"),
+        (
+            lambda x, n: tf.compat.v1.debugging.assert_shapes([(x, (2, 3))]),
+            "has rank 0, shape (); expected 2",
+        ),
+        (lambda x, n: tf.compat.v1.debugging.assert_shapes([(x, ("rows", "rows"))]), "has rank 0"),
+        (lambda x, n: tf.compat.v1.debugging.assert_shapes([(x, (..., None, 3))]), "expected at least 2"),
+    ],
+)
+def test_operands_whose_ranks_are_unknown_until_the_run_are_explained(way, check, headline, keep_going):
+    def unknown(*tensors):
+        return check(*(tf.compat.v1.placeholder_with_default(tensor, None) for tensor in tensors))
+
+    with tfnb.capture(keep_going=keep_going) as run, suppress(tf.errors.InvalidArgumentError):
+        way(unknown, np.float32(1), np.int32([3, 4]))
+    assert (faults(run), any(headline in str(failure) for failure in run.failures)) == ([], True)

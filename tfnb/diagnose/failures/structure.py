@@ -38,7 +38,7 @@ def rank(text: str, shape: Shape, allowed: Sequence[int], or_more: bool = False)
 def dimension(text: str, shape: Shape, axis: int, size: int) -> Failure | None:
     """The size of one axis. A scalar counts as one element."""
     sizes = list(shape) or [1]
-    if sizes[axis] == size:
+    if not -len(sizes) <= axis < len(sizes) or sizes[axis] == size:  # A missing axis is a fault of rank.
         return None
     sizes[axis] = size
     return mismatch(text, "shape", _spelt(sizes), _spelt(shape))
