@@ -1,13 +1,14 @@
 """What capturing adds to checks that pass."""
 
-import time
-from contextlib import suppress
-
 import numpy as np
 import tensorflow as tf
 
 import tfnb
 from tests.benchmarks.harness import Result, against, best_times
+from tfnb.graph.library import Library
+from tfnb.probes import RULES
+from tfnb.transports.sink import Sink
+from tfnb.transports.twinning import Variant, make_twin
 
 SMALL, LARGE = np.ones(100, "float32"), np.ones(1_000_000, "float32")
 
@@ -37,8 +38,8 @@ def numerics(x):
     tf.debugging.check_numerics(x, "finite")
 
 
-def first_call(checks):
-    """The time from a function's first captured call to the start of its twin."""
+def rewriting(checks):
+    """What makes the twin of a function with so many checks, without TensorFlow's optimising it."""
 
     def body(x):
         for _ in range(checks // 2):
@@ -47,11 +48,7 @@ def first_call(checks):
         return x
 
     function = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec([None]))
-    with tfnb.capture():
-        start = time.perf_counter()
-        with suppress(tf.errors.InvalidArgumentError):  # An input of the wrong type, so that nothing runs.
-            function._inference_function.call_flat(tf.ones(1, tf.int32))
-        return time.perf_counter() - start
+    return lambda: make_twin(Sink(), Variant(), Library(), [function.name.decode()], [RULES])
 
 
 def measure():
@@ -80,7 +77,7 @@ def measure():
             at_most=target,
             detail=against(ours, theirs),
         )
-    few, many = (min(first_call(checks) for _ in range(3)) for checks in (100, 400))
+    few, many = best_times(rewriting(100), rewriting(400), rounds=3)
     yield Result(
         "four times the checks (100 to 400): time to make the twin",
         many / few,

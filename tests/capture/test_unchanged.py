@@ -168,7 +168,7 @@ def _seedless_afterwards():
 @pytest.mark.usefixtures("_seedless_afterwards")
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_program_gives_the_same_bits_and_the_same_lines(program, screen):
-    """Also under `enable_op_determinism`, which refuses some ops, and with every recorded value overwritten."""
+    """Also under `enable_op_determinism`, which refuses some ops, and with recorded values overwritten."""
 
     def outcome(context):
         keras.utils.set_random_seed(7)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
-from tensorflow.python.eager import execute as eager
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import core
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import gen_logging_ops, gen_string_ops, logging_ops, summary_ops_v2
 from tensorflow.python.util import traceback_utils
@@ -25,6 +26,7 @@ from tfnb._tf.hooks import Wrap, hook, hook_call
 PRINT_OPS = gen_logging_ops
 EagerTensor = ops.EagerTensor
 
+_HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 _TFNB = os.path.dirname(os.path.dirname(__file__))
 
 
@@ -96,9 +98,18 @@ def format_tensor(tensor: Any, summarize: int) -> bytes:
     return text
 
 
-def execute(op: str, outputs: int, inputs: list[Any], attrs: tuple[Any, ...]) -> Any:
-    """Run one op on this thread, past every hook. `attrs` are names and values in turn."""
-    return eager.execute(op.encode(), outputs, inputs, attrs, runtime())
+def execute(op: str, outputs: int, inputs: Iterable[tuple[Any, int]], attrs: tuple[Any, ...]) -> list[Any]:
+    """Run one op on the host, past every hook, from values with their dtypes' numbers.
+
+    `attrs` are names and values in turn. This runs at every compiled step, and so skips all of Python's
+    layers.
+    """
+    context = runtime()
+    tensors = [x if type(x) is EagerTensor else EagerTensor(x, _HOST, dtype) for x, dtype in inputs]
+    try:
+        return pywrap_tfe.TFE_Py_Execute(context._handle, _HOST, op, tensors, attrs, outputs) or []
+    except core._NotOkStatusException as status:
+        raise core._status_to_exception(status) from None
 
 
 def summary_writer() -> Any:

@@ -32,6 +32,14 @@ def add(graph: Graph, op: str, *inputs: Any, device: str = "", name: str = "", *
     return node
 
 
+def add_like(graph: Graph, proto: Any, inputs: Sequence[Tensor], device: str) -> Node:
+    """Add a node with the op and attributes of a `NodeDef`."""
+    node = add(graph, "NoOp", device=device)
+    node.proto.MergeFrom(tf.compat.v1.NodeDef(op=proto.op, attr=proto.attr))
+    connect(node, inputs)
+    return node
+
+
 def compute(op: str, *inputs: Any, **attrs: Any) -> Tensor:
     """The first output of a new node, which stands beside its first input that is a tensor."""
     first = next(item for item in tf.nest.flatten(inputs) if isinstance(item, Tensor))

@@ -21,7 +21,7 @@ from tfnb.graph import rewriter
 from tfnb.graph.rewriter import HOST, add, compute, constant, wait_for
 from tfnb.graph.view import Graph, Node, Tensor
 from tfnb.probes.probe import Probe, Raises, Shows, Values
-from tfnb.transports.host import HostPart, Replay
+from tfnb.transports.host import HostPart
 from tfnb.transports.tap import Tap
 
 _Function = Callable[[Values], object]
@@ -44,8 +44,9 @@ class Callbacks:
         holds, parents = probe.unless and probe.unless(node.inputs[0]), node.parents
         if isinstance(effect, Shows) and effect.excerpt and self._sparing:
             host = HostPart(probe)
-            tensors, fire = self.spare(tap, host.tensors, parents), partial(_fire_spared, tap, host.replay)
+            whole, *cut = self.spare(tap, host.tensors, parents)
             host.leave_graph()
+            tensors, fire = [whole, *host.rebuilt(node.graph, cut)], partial(_fire_spared, tap)
         elif isinstance(effect, Shows):
             rewriter.bypass(node)
         call = self.call(node.graph, fire, tensors, unless=holds)
@@ -131,8 +132,8 @@ class Callbacks:
         return add(graph, "PyFunc", inputs, device=HOST, token=callback_token(callback), Tout=results)
 
 
-def _fire_spared(tap: Tap, replay: Replay, values: Values) -> bool:
-    return tap.fire(replay(values[1:]), whole=bool(values[0]))
+def _fire_spared(tap: Tap, values: Values) -> bool:
+    return tap.fire(values[1:], whole=bool(values[0]))
 
 
 def _in_dataset(graph: Graph) -> bool:

@@ -1,13 +1,17 @@
 """The part of a probe that no accelerator can run: ops that make strings, and an op that writes to a file.
 
-It is taken out of the graph and run eagerly in the callback, from the numbers that it would have been given.
+It is taken out of the graph, and given the same numbers elsewhere: in an uncompiled graph if they arrive
+there as they were, and otherwise eagerly in the callback.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfnb._tf.eager import execute, read
@@ -16,6 +20,9 @@ from tfnb.graph.view import OPAQUE, Graph, Node, Tensor
 from tfnb.probes.probe import Probe, Shows, Stores, Values
 
 _Recipe = Callable[[Values], Any]  # Gives an array or an eager tensor, from the values of `HostPart.tensors`.
+Replay = Callable[
+    [Values], Values
+]  # Gives all of a probe's values from those. It holds nothing of the graph.
 
 
 class CannotTravel(Exception):
@@ -26,19 +33,6 @@ class CannotTravel(Exception):
         self.node, self.compiled = node, compiled and compiled.path
 
 
-class Replay:
-    """Works a probe's values out from those of the tensors that travel. It holds nothing of the graph."""
-
-    def __init__(self, recipes: list[_Recipe], store: _Recipe | None) -> None:
-        self._recipes, self._store = recipes, store
-
-    def __call__(self, arrays: Values) -> Values:
-        if self._store is not None:
-            self._store(arrays)
-        values = (recipe(arrays) for recipe in self._recipes)
-        return [read(value) if isinstance(value, tf.Tensor) else value for value in values]
-
-
 class HostPart:
     """`tensors` are the numbers from which `replay` can make all of a probe's. Raises `CannotTravel`."""
 
@@ -46,17 +40,33 @@ class HostPart:
         self.tensors: list[Tensor] = []
         self.handles: list[Tensor] = []  # Of summary writers.
         self._probe = probe
-        self._nodes: list[Node] = []
+        self._constants: dict[Tensor, object] = {}
+        self._nodes: dict[Node, tuple[Any, list[Tensor]]] = {}  # Each as it was: its proto and inputs.
         store = self._run(probe.node) if isinstance(probe.effect, Stores) else None
-        self.replay = Replay(list(map(self._recipe, probe.tensors)), store)
+        self.replay: Replay = partial(_replay, list(map(self._recipe, probe.tensors)), store)
 
     def leave_graph(self) -> None:
         """Take the probe's op out, and the ops that make strings for it alone."""
         if isinstance(self._probe.effect, Shows | Stores):
             rewriter.bypass(self._probe.node)
-        for node in sorted(set(self._nodes), key=lambda node: -node.position):
+        for node in sorted(self._nodes, key=lambda node: -node.position):
             if node is not self._probe.node and not any(node.graph.readers[out] for out in node.outputs):
                 rewriter.become(node, "NoOp")
+
+    def rebuilt(self, graph: Graph, arrived: Sequence[Tensor]) -> list[Tensor]:
+        """The probe's tensors in an uncompiled graph, where `tensors` have arrived. Quicker than `replay`."""
+        known = dict(zip(self.tensors, arrived, strict=True))
+
+        def made(tensor: Tensor) -> Tensor:
+            if tensor in known:
+                return known[tensor]
+            if (node := tensor.producer) is None or node not in self._nodes:
+                return rewriter.constant(graph, self._constants[tensor], tensor.dtype)
+            proto, inputs = self._nodes[node]
+            outputs = rewriter.add_like(graph, proto, list(map(made, inputs)), rewriter.HOST).outputs
+            return outputs[int(tensor.ref.rpartition(":")[2])]
+
+        return list(map(made, self._probe.tensors))
 
     def _recipe(self, tensor: Tensor) -> _Recipe:
         if tensor.dtype != tf.string and tensor.dtype not in OPAQUE:
@@ -65,6 +75,7 @@ class HostPart:
             place = self.tensors.index(tensor)
             return lambda arrays: arrays[place]
         if (constant := tensor.constant) is not None:
+            self._constants[tensor] = constant
             return lambda _: constant
         if self._probe.node.op == "WriteSummary" and (handle := tensor.passed) is not None:
             self.handles.append(tensor)
@@ -78,15 +89,16 @@ class HostPart:
         return lambda arrays: run(arrays)[index]
 
     def _run(self, node: Node) -> _Recipe:
-        self._nodes.append(node)
-        inputs = [(self._recipe(tensor), tensor.dtype) for tensor in node.inputs]
+        self._nodes[node] = copy.deepcopy(node.proto), node.inputs
+        inputs = [(self._recipe(tensor), tensor.dtype.as_datatype_enum) for tensor in node.inputs]
         attrs = tuple(part for attr in node.signature.attr for part in (attr.name, node.attr(attr.name)))
         op, outputs = node.op, len(node.outputs)
 
-        def run(arrays: Values) -> Any:
-            with tf.device(rewriter.HOST):
-                return execute(
-                    op, outputs, [tf.convert_to_tensor(get(arrays), dtype) for get, dtype in inputs], attrs
-                )
+        return lambda arrays: execute(op, outputs, [(get(arrays), dtype) for get, dtype in inputs], attrs)
 
-        return run
+
+def _replay(recipes: list[_Recipe], store: _Recipe | None, arrays: Values) -> Values:
+    if store is not None:
+        store(arrays)
+    values = (recipe(arrays) for recipe in recipes)
+    return [value if isinstance(value, np.ndarray) else read(value) for value in values]

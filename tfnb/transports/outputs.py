@@ -88,7 +88,7 @@ class Outputs:
             fired = compute("Cast", compute("LogicalNot", probe.unless(node.inputs[0])), DstT=tf.int32)
         tensors = [rewriter.bring(tensor, node.graph) for tensor in host.tensors]
         tap = Tap(self._sink, probe, harmless=True)
-        self._parcels[node.graph].append(Parcel(tap, host.replay, tensors, fired, None, (node.position,)))
+        self._parcels[node.graph].append(Parcel(tap, host, tensors, fired, None, (node.position,)))
         return host
 
     def _through(self, call: Node) -> list[Parcel]:
@@ -100,12 +100,13 @@ class Outputs:
         """One callback for all, since the firings of a loop's probes are interleaved."""
         tensors, readers = list[Tensor](), []
         for parcel in parcels:
-            own = parcel.all
-            if parcel.kept is None and (spared := self._callbacks.spare(parcel.tap, parcel.tensors, [call])):
-                own = spared  # It starts with whether the tensors are whole, in place of `fired`.
-            read = _firings if parcel.kept else _only_firing
+            own, replay, read = parcel.all, parcel.host.replay, _firings if parcel.kept else _only_firing
+            if parcel.kept is None and not isinstance(parcel.tap.effect, Stores | Raises):
+                # Spared tensors come after whether they are whole, in place of `fired`.
+                first, *arrived = self._callbacks.spare(parcel.tap, parcel.tensors, [call]) or own
+                own, replay = [first, *parcel.host.rebuilt(call.graph, arrived)], tuple
             place = slice(len(tensors), len(tensors) + len(own))
-            readers.append((place, partial(read, parcel.tap, parcel.replay, parcel.route)))
+            readers.append((place, partial(read, parcel.tap, replay, parcel.route)))
             tensors += own
 
         def deliver(values: Values) -> None:

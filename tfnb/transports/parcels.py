@@ -18,7 +18,7 @@ from tfnb.graph import rewriter
 from tfnb.graph.rewriter import add_input, add_output, add_result, compute, constant, new_function
 from tfnb.graph.view import BRANCHES, LOOPS, Node, Tensor
 from tfnb.probes.probe import Raises, Values
-from tfnb.transports.host import Replay
+from tfnb.transports.host import HostPart
 from tfnb.transports.tap import Tap
 
 LOOP_BYTES = 8_000_000  # For the firings of one probe in one call of a compiled function,
@@ -36,7 +36,7 @@ class Parcel:
     """
 
     tap: Tap
-    replay: Replay
+    host: HostPart
     tensors: list[Tensor]
     fired: Tensor  # How many times,
     kept: Tensor | None  # and how many rows are filled, once there are tables.
