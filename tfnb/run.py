@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 from tfnb.record.failure import Failure
+from tfnb.record.finding import Finding
 from tfnb.record.notice import Notice
 from tfnb.record.recording import Recording
 from tfnb.record.series import Series
@@ -38,6 +39,11 @@ class Run(Mapping[str, Series]):
     @property
     def notices(self) -> list[Notice]:
         return list(self._recording.notices)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What is wrong with the training, causes before their symptoms."""
+        return sorted(self._recording.findings.copy().values(), key=lambda finding: finding.step or 0)
 
     @property
     def training(self) -> TrainingReport | None:

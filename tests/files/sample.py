@@ -11,9 +11,9 @@ import numpy as np
 
 from tests.files.making import Maker
 from tfnb.record.failure import Explanation, Failure, Spread
-from tfnb.record.findings import BadGradient, Finding, Findings
 from tfnb.record.leaf import Leaf
 from tfnb.record.source import Source
+from tfnb.record.verdicts import BadGradient, VariableVerdict, Verdicts
 from tfnb.stats import sketch_of
 
 LINE = Source("train.py", 12, 'tf.print("loss", loss)', "cell-1")
@@ -42,8 +42,11 @@ def sample():
         Failure("assert_non_negative", "why", 5, 500, [(321,)], values, LINE, False, 3, explanation)
     )
     recorder.notice("never-ran", "This print never ran.", LINE)
-    rows = (Finding("dense/kernel", "changed", (2, 3), 0.5, np.inf), Finding("v", "untracked", cause="raw"))
-    recording.training = Findings(rows, 5, BadGradient(2, "dense/kernel"), "remark")
+    rows = (
+        VariableVerdict("dense/kernel", "changed", (2, 3), 0.5, np.inf),
+        VariableVerdict("v", "untracked", cause="raw"),
+    )
+    recording.training = Verdicts(rows, 5, BadGradient(2, "dense/kernel"), "remark")
     recorder.finish(ValueError())
     recording.started, recording.ended = 1000.0, 1002.5
     for series in maker.run.values():

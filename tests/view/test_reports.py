@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from tests.view.pages import parse, recorded, series_of, words
 from tfnb.record.failure import Explanation, Failure, Spread
-from tfnb.record.findings import Finding, Findings
 from tfnb.record.log import Log
 from tfnb.record.notice import Notice
 from tfnb.record.source import Source
+from tfnb.record.verdicts import VariableVerdict, Verdicts
 from tfnb.view import charts
 from tfnb.view.digest import log_ends
 from tfnb.view.display import mimebundle
@@ -72,7 +72,7 @@ def test_the_worst_run_leaves_room_for_the_widget_within_500_kb():
             Failure("assert_x", long, 9, 99, [(n,)] * 9, [long] * 9, source, True, 2, explanation)
         )
         recording.notices.append(Notice("never-ran", f"{n}{long}", source))
-    recording.training = Findings(tuple(Finding(f"{n}{long}", "unchanged") for n in range(300)))
+    recording.training = Verdicts(tuple(VariableVerdict(f"{n}{long}", "unchanged") for n in range(300)))
     bundle = mimebundle(recording)
     cell = nbformat.v4.new_code_cell(outputs=[nbformat.v4.new_output("display_data", bundle)])
     assert len(nbformat.writes(nbformat.v4.new_notebook(cells=[cell])).encode()) < 385_000

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tfnb.record.findings import Finding, Verdict
+from tfnb.record.verdicts import VariableVerdict, Verdict
 
 # What a variable is for. "state" is anything else that a model keeps: seeds, counters, metrics.
 Role = Literal["trainable", "frozen", "statistic", "state", "untracked", "unlisted"]
@@ -66,7 +66,7 @@ class History:
     gradient: Gradient = "unseen"
 
 
-def judge(histories: list[History]) -> tuple[Finding, ...]:
+def judge(histories: list[History]) -> tuple[VariableVerdict, ...]:
     """A row for each variable that should have trained, and for each other that did something wrong."""
     moves = [_move(history.before, history.after) for history in histories]
     trained = [size for h, (size, _) in zip(histories, moves, strict=True) if h.role == "trainable"]
@@ -75,7 +75,7 @@ def judge(histories: list[History]) -> tuple[Finding, ...]:
     for history, (change, relative) in zip(histories, moves, strict=True):
         if found := _verdict(history, barely=change < noise):
             verdict, cause = found
-            rows.append(Finding(history.name, verdict, history.after.shape, change, relative, cause))
+            rows.append(VariableVerdict(history.name, verdict, history.after.shape, change, relative, cause))
     return tuple(rows)
 
 

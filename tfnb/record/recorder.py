@@ -18,8 +18,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfnb.record.catalog import Catalog, name_limit
+from tfnb.record.clock import Clock
 from tfnb.record.failure import Failure, identity_of
-from tfnb.record.findings import Findings
+from tfnb.record.finding import Finding
 from tfnb.record.leaf import Leaf
 from tfnb.record.notice import Code, Notice
 from tfnb.record.recording import FirstNaN, Outcome, Print, Recording, log_budget
@@ -27,6 +28,7 @@ from tfnb.record.retention import Retention
 from tfnb.record.serial import Job
 from tfnb.record.series import Record, Series
 from tfnb.record.source import Source
+from tfnb.record.verdicts import Verdicts
 from tfnb.stats import stats_of
 
 MAX_CARDS = 100  # Failures, and notices of each code.
@@ -55,6 +57,7 @@ class Recorder:
         self.recording = recording
         self.options = options = recording.options
         self.journal: Journal | None = None
+        self.clock = Clock()
         self._serial = recording.serial
         self._catalog = Catalog(options.match)
         self._retention = Retention(max(options.memory - log_budget(options.memory), 1))
@@ -103,7 +106,11 @@ class Recorder:
         """Record a notice, unless the same one is there already."""
         self._submit(partial(self._notice, Notice(code, message, source)))
 
-    def conclude(self, findings: Findings) -> None:
+    def find(self, topic: str, finding: Finding, unless_known: bool = False) -> None:
+        """Record a finding, in place of an earlier one on the same topic or, `unless_known`, not at all."""
+        self._submit(partial(self._find, topic, finding, unless_known))
+
+    def conclude(self, findings: Verdicts) -> None:
         """Record the report on the watched model."""
         self._submit(partial(self._conclude, findings))
 
@@ -227,7 +234,12 @@ class Recorder:
             loss = "prints were thinned evenly, keeping extremes and NaN"
             self._notice(Notice("thinned", f"{budget}, {loss}. {more}"))
 
-    def _conclude(self, findings: Findings) -> None:
+    def _find(self, topic: str, finding: Finding, unless_known: bool) -> None:
+        if not (unless_known and topic in self.recording.findings):
+            self.recording.findings[topic] = replace(finding, message=self._worded(finding.message))
+            self.recording.version += 1
+
+    def _conclude(self, findings: Verdicts) -> None:
         self.recording.training = findings
         self.recording.version += 1
 

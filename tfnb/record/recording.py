@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tfnb.record.failure import Failure
-from tfnb.record.findings import Findings
+from tfnb.record.finding import Finding
 from tfnb.record.log import Excerpt, Log
 from tfnb.record.notice import Notice
 from tfnb.record.options import Options
 from tfnb.record.serial import Serial
 from tfnb.record.series import Record, Series
+from tfnb.record.verdicts import Verdicts
 
 Outcome = Literal["running", "finished", "failed", "interrupted"]
 Print = tuple[Series, Record]
@@ -37,7 +38,8 @@ class Recording:
     series: dict[str, Series] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-    training: Findings | None = None
+    findings: dict[str, Finding] = field(default_factory=dict)  # By topic.
+    training: Verdicts | None = None
     first_nan: FirstNaN | None = None
     outcome: Outcome = "running"
     error: str | None = None  # The name of the exception that ended the run.

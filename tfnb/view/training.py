@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from tfnb.record.findings import Finding, Findings, Verdict
+from tfnb.record.verdicts import VariableVerdict, Verdict, Verdicts
 from tfnb.record.wording import for_stdout, plural, printable
 from tfnb.view.markup import escape, folded
 from tfnb.view.tables import Table, verdict_card
@@ -40,13 +40,13 @@ _RUN_UPDATES = (
 class _Group:
     """Rows that share a verdict and a cause, so that the cause is said once."""
 
-    rows: list[Finding]
+    rows: list[VariableVerdict]
     left_out: int
     cause: str
 
 
 @dataclass(frozen=True, repr=False)
-class TrainingReport(Findings):
+class TrainingReport(Verdicts):
     """Which variables trained and which did not, each with its likely cause. It displays as a table."""
 
     def __repr__(self) -> str:
@@ -56,7 +56,7 @@ class TrainingReport(Findings):
         return training_html(self)
 
 
-def training_text(findings: Findings) -> str:
+def training_text(findings: Verdicts) -> str:
     """The report for a terminal."""
     groups = _groups(findings)
     table = iter(_TABLE.lines([_cells(row) for group in groups for row in group.rows]))
@@ -66,7 +66,7 @@ def training_text(findings: Findings) -> str:
     return "\n".join(lines)
 
 
-def training_html(findings: Findings) -> str:
+def training_html(findings: Verdicts) -> str:
     """The report for a notebook."""
     groups = _groups(findings)
     healthy = [group for group in groups if group.rows[0].verdict == "changed"]
@@ -99,24 +99,24 @@ def _updates_headline(ran: Mapping[str, bool]) -> str:
     return f"The train op runs {sum(ran.values()):,} of {plural(len(ran), 'update op')}."
 
 
-def _headline(findings: Findings) -> str:
+def _headline(findings: Verdicts) -> str:
     counts = Counter(row.verdict for row in findings.rows)
     tally = ", ".join(f"{counts[verdict]:,} {word}" for verdict, word in _WORDS.items() if counts[verdict])
     steps = "" if findings.steps is None else f", {plural(findings.steps, 'step')}"
     return f"Training{steps}: {tally or 'no variable to report on'}"
 
 
-def _remarks(findings: Findings) -> list[str]:
+def _remarks(findings: Verdicts) -> list[str]:
     remarks = [findings.remark] if findings.remark else []
     if bad := findings.first_nonfinite_gradient:
         remarks.insert(0, f"The gradient of {bad.name} was the first to be non-finite, at step {bad.step:,}.")
     return remarks
 
 
-def _groups(findings: Findings) -> list[_Group]:
+def _groups(findings: Verdicts) -> list[_Group]:
     groups = []
     for verdict in _WORDS:
-        by_cause: dict[str, list[Finding]] = {}
+        by_cause: dict[str, list[VariableVerdict]] = {}
         for row in findings.rows:
             if row.verdict == verdict:
                 by_cause.setdefault(row.cause, []).append(row)
@@ -133,7 +133,7 @@ def _notes(group: _Group) -> list[str]:
     return [*notes, f"↳ {group.cause}"] if group.cause else notes
 
 
-def _cells(row: Finding) -> tuple[str, ...]:
+def _cells(row: VariableVerdict) -> tuple[str, ...]:
     shape = "×".join(map(str, row.shape)) or "scalar"
     from_zero = math.isinf(row.relative) and math.isfinite(row.change)
     relative = "from zero" if from_zero else f"{row.relative:.3g}"

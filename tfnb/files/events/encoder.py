@@ -15,10 +15,10 @@ from tfnb.files.events.container import Outlet
 from tfnb.files.events.layout import new_file, this_worker
 from tfnb.files.events.schema import Array, Header, Json
 from tfnb.record.failure import Failure
-from tfnb.record.findings import Findings
 from tfnb.record.notice import Notice
 from tfnb.record.recording import Recording
 from tfnb.record.series import Record, Series
+from tfnb.record.verdicts import Verdicts
 from tfnb.stats import sketch_of
 
 
@@ -45,7 +45,7 @@ class Encoder:
         self._counts: dict[Series, int] = {}
         self._failures: list[Failure] = []
         self._notices: set[Notice] = set()
-        self._training: Findings | None = None
+        self._training: Verdicts | None = None
         try:
             self.outlet.add("run", schema.dump_header(header))
             self.outlet.flush()  # Alone in its parcel, and at once, for readers to know the file by.

@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfnb.record.failure import Element, Explanation, Failure, Spread
-from tfnb.record.findings import BadGradient, Finding, Findings
 from tfnb.record.notice import Notice
 from tfnb.record.options import DEFAULT_MEMORY, Options
 from tfnb.record.recorder import dtype_name
 from tfnb.record.source import Source
+from tfnb.record.verdicts import BadGradient, VariableVerdict, Verdicts
 from tfnb.stats import Stats
 
 VERSION = 1  # Rises only with a change that an older reader would misread.
@@ -210,7 +210,7 @@ def load_failure(data: Json) -> Failure:
     )
 
 
-def dump_findings(findings: Findings) -> Json:
+def dump_findings(findings: Verdicts) -> Json:
     bad = findings.first_nonfinite_gradient
     rows = [
         {
@@ -231,10 +231,10 @@ def dump_findings(findings: Findings) -> Json:
     }
 
 
-def load_findings(data: Json) -> Findings:
+def load_findings(data: Json) -> Verdicts:
     bad = data["first_nonfinite_gradient"]
     rows = tuple(
-        Finding(
+        VariableVerdict(
             name=row["name"],
             verdict=row["verdict"],
             shape=tuple(row["shape"]),
@@ -244,7 +244,7 @@ def load_findings(data: Json) -> Findings:
         )
         for row in data["rows"]
     )
-    return Findings(rows, data["steps"], bad and BadGradient(bad["step"], bad["name"]), data["remark"])
+    return Verdicts(rows, data["steps"], bad and BadGradient(bad["step"], bad["name"]), data["remark"])
 
 
 def _source(data: Json) -> Source:

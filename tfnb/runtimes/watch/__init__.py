@@ -11,15 +11,15 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from tfnb._tf.hooks import once_imported
-from tfnb.record.findings import Findings
 from tfnb.record.recorder import Recorder
+from tfnb.record.verdicts import Verdicts
 from tfnb.runtimes.hub import HUB
 
 
 @contextmanager
 def watch(recorder: Recorder, name: str, find: Callable[[], object]) -> Iterator[None]:
     """Follow the model that `find` gives, which may be another one, or none yet, at each call."""
-    close: Callable[[], Findings] = partial(never_found, name)
+    close: Callable[[], Verdicts] = partial(never_found, name)
 
     def conclude() -> None:
         with recorder.guard("reporting on the watched model"):
@@ -41,6 +41,6 @@ def watch(recorder: Recorder, name: str, find: Callable[[], object]) -> Iterator
             yield
 
 
-def never_found(name: str) -> Findings:
+def never_found(name: str) -> Verdicts:
     remark = f"{name!r} never held a model with variables. Watch a Keras model, a tf.Module, or variables."
-    return Findings((), remark=remark)
+    return Verdicts((), remark=remark)

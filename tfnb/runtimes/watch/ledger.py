@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from tfnb.diagnose.training import Gradient, History, Role, judge, update_ratio
 from tfnb.probes.values import detached
-from tfnb.record.findings import BadGradient, Findings
 from tfnb.record.leaf import Leaf
 from tfnb.record.recorder import Recorder
 from tfnb.record.serial import Serial
+from tfnb.record.verdicts import BadGradient, Verdicts
 from tfnb.runtimes.watch.inventory import Weight, copies_of, value_of, weights_of
 
 Array = NDArray[Any]
@@ -136,7 +136,7 @@ class Ledger:
     def awaits_update(self, key: int) -> bool:
         return self._entries[key].unapplied
 
-    def close(self, steps: int | None = None) -> Findings:
+    def close(self, steps: int | None = None) -> Verdicts:
         """Record the final weights, and judge every variable."""
         with self._turn:
             last = max(self.steps, 1)
@@ -152,7 +152,7 @@ class Ledger:
                 histories.append(History(entry.weight.name, entry.role, entry.start, final, entry.gradient))
             self._print(leaves)
             bad = self._first_bad and BadGradient(self._first_bad[0], self._first_bad[2])
-            return Findings(judge(histories), steps or self.steps or None, bad)
+            return Verdicts(judge(histories), steps or self.steps or None, bad)
 
     def _fault(self, error: Exception) -> None:
         if self._recorder is not None:

@@ -23,8 +23,8 @@ from tfnb._tf.functions import current_replica
 from tfnb._tf.hooks import hook
 from tfnb.graph.library import Library, Notes
 from tfnb.probes.gradients import Gradients, TapeNote
-from tfnb.record.findings import Findings
 from tfnb.record.recorder import Recorder
+from tfnb.record.verdicts import Verdicts
 from tfnb.runtimes.watch import never_found
 from tfnb.runtimes.watch.inventory import is_model, keras_classes, key_of
 from tfnb.runtimes.watch.ledger import Array, Ledger
@@ -62,7 +62,7 @@ class Watcher:
         self._begun = False
         self._seen: set[Hashable] = set()
         self._studies: dict[Hashable, _Study] = {}
-        self._earlier: list[Findings] = []  # On the models that the name stood for before.
+        self._earlier: list[Verdicts] = []  # On the models that the name stood for before.
         self._hooks = ExitStack()
         self._optimizers: set[type] = set()
         self._thread = _Thread()
@@ -113,7 +113,7 @@ class Watcher:
                 return study.finder
         return None
 
-    def close(self) -> Findings:
+    def close(self) -> Verdicts:
         """The findings on the last model that trained, or else on the last that there was."""
         with self._hooks:  # Finding a new model hooks its optimizers.
             if (ledger := self.ledger()) is not None:
@@ -122,14 +122,14 @@ class Watcher:
         if self._earlier and (ledger is None or not ledger.steps):
             return self._earlier[-1]
         if not tf.executing_eagerly():
-            return Findings(
+            return Verdicts(
                 (), remark="A session's variables cannot be watched. Use tfnb.testing.train_val_changes."
             )
         if ledger is None or not ledger:
             return never_found(self._name)
         return self._conclude(ledger)
 
-    def _conclude(self, ledger: Ledger) -> Findings:
+    def _conclude(self, ledger: Ledger) -> Verdicts:
         remarks = [] if ledger.saw_gradients else [_NO_GRADIENT]
         if ledger.saw_gradients and hasattr(getattr(ledger.model, "optimizer", None), "inner_optimizer"):
             remarks.append(_SCALED)

@@ -9,7 +9,7 @@ Verdict = Literal["changed", "unchanged", "untracked", "stale-statistics", "froz
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class VariableVerdict:
     """One variable's verdict. `change` is the largest move of any element; `relative` is ‖Δ‖ / ‖before‖.
 
     Both are NaN if the variable became NaN, and `relative` is infinite if it started from zero.
@@ -32,13 +32,13 @@ class BadGradient:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Verdicts:
     """The verdicts on a model's variables after `steps` steps (`None` if they were not counted).
 
     Frozen weights that stayed and statistics that moved are as they should be, and have no row.
     """
 
-    rows: tuple[Finding, ...]
+    rows: tuple[VariableVerdict, ...]
     steps: int | None = None
     first_nonfinite_gradient: BadGradient | None = None
     remark: str = ""  # What concerns the whole model: it was never made, or its gradients were out of sight.

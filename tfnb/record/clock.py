@@ -1,0 +1,41 @@
+"""Which training step it is. Steps are counted from 0 in each capture, across all that trains in it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Literal
+
+Phase = Literal["train", "validation"]
+
+
+class Clock:
+    """Keras announces its steps. Any other loop is known only by the parts of a step that `--watch` sees."""
+
+    def __init__(self) -> None:
+        self.step: int | None = None  # The one under way, or in validation the one before.
+        self.phase: Phase | None = None
+        self.steps = 0  # How many have begun.
+        self.announced = False  # Keras is in a call of its training function.
+        self._parts: set[Hashable] = set()
+
+    def announce(self) -> None:
+        """Keras is about to call its training function, for one step or several."""
+        self._begin()
+        self.announced = True
+
+    def enter(self, part: Hashable) -> int:
+        """A part of a step begins, such as a GAN's critic. One that comes round again begins a new step."""
+        if part in self._parts or self.phase != "train":
+            self._begin()
+        self._parts.add(part)
+        self.step, self.phase = self.steps - 1, "train"
+        return self.steps - 1
+
+    def pause(self, steps: int = 0, phase: Phase | None = None) -> None:
+        """No step is under way, and at least `steps` have been taken."""
+        self.steps, self.announced = max(self.steps, steps), False
+        self.step, self.phase = (self.steps - 1 if phase and self.steps else None), phase
+
+    def _begin(self) -> None:
+        self.step, self.phase, self._parts = self.steps, "train", set()
+        self.steps += 1

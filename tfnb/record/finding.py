@@ -1,0 +1,45 @@
+"""Something wrong with training: what was seen, where it began, and what to try."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from tfnb.record.source import Source
+
+FindingCode = Literal["non-finite", "out-of-range", "op-error", "skipped-steps"]
+Severity = Literal["error", "warning", "note"]  # Certainly broken, probably, or neither.
+Stage = Literal["input", "forward", "backward", "update"]
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where in a step a bad value began.
+
+    `op` is the type of the forward op, also for its gradient. `index` is the first bad element, `values` are
+    the op's inputs there, and `batch` holds the step's input arrays.
+    """
+
+    phase: Stage
+    op: str | None = None
+    index: tuple[int, ...] | None = None
+    values: tuple[float, ...] = ()
+    batch: list[NDArray[Any]] = field(default_factory=list, repr=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """The first line of `message` is its headline. `layer` is a path, as in `weights/<path>/kernel`."""
+
+    code: FindingCode
+    severity: Severity
+    message: str
+    step: int | None = None
+    layer: str | None = None
+    source: Source | None = None
+    origin: Origin | None = None
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
