@@ -117,8 +117,10 @@ def loops(x):
         tf.print("outer", i, x)
         if i % 2 == 0:
             tf.print("even")
-            for j in tf.range(i):
+            j = 0
+            while j < i:
                 nested(x * tf.cast(j, tf.float32), 0)
+                j += 1
         tf.print("last", tf.cast(x, tf.bfloat16), x > 3)
     tf.print("end", x)
 
@@ -138,16 +140,22 @@ def shapes_that_depend_on_data(x):
             tf.print("where", tf.where(x >= limit))
 
 
+def shapes_that_depend_on_the_turn(x):
+    for i in tf.range(3):
+        tf.print("so far", x[: i + 1], "empty", x[:0])
+
+
 def tensor_arrays(x):
     sums = tf.scan(lambda total, item: [tf.print("total", total), total + item][1], x)
     tf.print("sums", sums)
 
 
+BODIES = [straight, nested, branches, loops, loop_that_never_turns, tensor_arrays]
+BODIES += [shapes_that_depend_on_data, shapes_that_depend_on_the_turn]
+
+
 @pytest.mark.parametrize("traced", ["now", "before"])
-@pytest.mark.parametrize(
-    "body",
-    [straight, nested, branches, loops, loop_that_never_turns, shapes_that_depend_on_data, tensor_arrays],
-)
+@pytest.mark.parametrize("body", BODIES)
 def test_a_compiled_function_prints_what_an_uncompiled_one_does(body, traced, screen):
     def program(x):
         body(x)
@@ -256,6 +264,36 @@ def test_what_cannot_travel_is_named_and_its_function_runs_uncompiled(body, what
     assert (codes(run), len(run)) == (["xla-uncompiled"], 1)
     assert what in notice(run, "xla-uncompiled").message
     assert "tf.print" in notice(run, "xla-uncompiled").source.text
+
+
+@pytest.mark.parametrize(("prints", "code"), [(False, "xla-checks-dropped"), (True, "xla-uncompiled")])
+def test_a_function_that_xla_refuses_with_extra_outputs_still_runs_once(prints, code):
+    calls = tf.Variable(0.0)
+
+    @tf.function(jit_compile=True)
+    def program(size):
+        calls.assign_add(1)
+        for _ in tf.range(2):  # XLA must run this loop as it compiles, to know the shape below.
+            size += 1
+            tf.print("size", size) if prints else tf.debugging.assert_positive(size)
+        return tf.ones(size)
+
+    with tfnb.capture() as run:
+        assert program(tf.constant(1)).shape == [3]
+    assert (float(calls), run.text, codes(run)) == (1, "size 2\nsize 3\n" * prints, [code])
+
+
+def test_a_function_that_xla_cannot_compile_at_all_raises_its_own_error():
+    @tf.function(jit_compile=True, input_signature=[tf.TensorSpec([None])] * 2)
+    def add(x, y):
+        tf.debugging.assert_positive(x)
+        return x + y
+
+    with pytest.raises(tf.errors.InvalidArgumentError) as plain:
+        add(tf.ones(2), tf.ones(3))
+    with tfnb.capture() as run, pytest.raises(tf.errors.InvalidArgumentError) as captured:
+        add(tf.ones(2), tf.ones(3))
+    assert (str(captured.value), codes(run)) == (str(plain.value), [])
 
 
 class Peek(keras.layers.Layer):

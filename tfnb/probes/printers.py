@@ -10,8 +10,10 @@ import re
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from types import FrameType
-from typing import cast
+
+import tensorflow as tf
 
 from tfnb._tf.frames import calls_a_layer, running_layer
 from tfnb._tf.functions import current_replica
@@ -28,7 +30,8 @@ class LayerNote:
     """The layer that a name scope stands for. Keras 3 gives each call of a shared layer its own scope."""
 
     scope: str
-    layer: int
+    layer: int  # Its `id`.
+    name: str
 
 
 def running_printer(library: Library, frame: FrameType | None) -> Printer:
@@ -52,14 +55,30 @@ def printer_of(node: Node, text: object) -> Callable[[], Printer]:
 
 
 def _layer(chain: list[Node]) -> tuple[str, int] | None:
-    """Layers of one name are told apart by the scopes around it."""
+    """The name of the layer that made a node, and a number that tells it from layers of that name elsewhere."""
     node, library = chain[0], chain[0].graph.library
-    if not any(calls_a_layer(file) for file, _ in node.trace):
-        return None
+    caller = next((file for file, _ in node.trace if calls_a_layer(file)), None)
     parts = (part for link in reversed(chain) for part in link.name.split("/")[:-1])
     scope = tuple(dict.fromkeys(part for part in parts if not _NO_LAYER.fullmatch(part)))
+    if caller is None or not scope:
+        return None
     notes = library.notes.on(node.graph.name, LayerNote)
     if note := next((note for note in notes if note.scope == node.name.rpartition("/")[0]), None):
         library.ordinal(note.layer, scope)
-        scope = cast(tuple[str, ...], next(iter(library.groups[note.layer])))  # That of its first call.
-    return (scope[-1], library.ordinal(scope[-1], scope)) if scope else None
+        first_call = next(iter(library.groups[note.layer]))
+        return note.name, library.ordinal(note.name, first_call)
+    name = scope[-1]
+    if not caller.endswith("base_layer.py") and _keras_3_numbers_every_scope():
+        name = re.sub(r"_\d+$", "", name)
+    return name, library.ordinal(name, scope)
+
+
+@cache
+def _keras_3_numbers_every_scope() -> bool:
+    """Keras 3.13 and earlier open a layer's scope twice in each call, so `dense` runs in `dense_1`."""
+    import keras
+
+    layer = keras.layers.Lambda(tf.negative, name="layer")
+    layer.build(())
+    with tf.Graph().as_default():
+        return not layer(tf.constant(0.0)).name.startswith("layer/")

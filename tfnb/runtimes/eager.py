@@ -189,7 +189,7 @@ class _Taps:
 
     def _note_layer(self) -> None:
         if tf.inside_function() and (layer := running_layer(sys._getframe())) is not None:
-            self._notes.add(LayerNote(tf.get_current_name_scope(), id(layer)))
+            self._notes.add(LayerNote(tf.get_current_name_scope(), id(layer), layer.name))
 
     def _record(
         self, recorder: Recorder, text: str, inputs: Sequence[Any], fixed: str, frame: FrameType

@@ -12,7 +12,7 @@ has to run, the sequence starts again, and the user is told.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -28,13 +28,20 @@ from tfnb.probes.probe import Finder
 from tfnb.record.recorder import Recorder
 from tfnb.runtimes.datasets import Datasets
 from tfnb.source.stacks import nearest
+from tfnb.transports.outputs import never_started
 from tfnb.transports.sink import Sink
 from tfnb.transports.twinning import Variant, make_twin
 
 # Is asked before each call, with the function's name and inputs, for more probes to have in that call.
 Adviser = Callable[[str, Sequence[Any]], Finder | None]
+Called = Callable[[str, Exception | None], None]  # Is told after each call, with its error if it failed.
 
 _REMOTE = "This process is connected to a cluster, where functions cannot call back, so they are not tapped."
+_UNCALLED = object()
+_REFUSED = (
+    "XLA could not compile this function with the extra outputs that its checks, summaries or gradients "
+    "need, so it ran without them. Use --no-xla to see them."
+)
 _RESTARTED = (
     "This function has seeded random ops, such as tf.random.uniform after set_seed. Under tfnb they keep a "
     "sequence of their own, so numbers drawn without it can come up again. {} tf.random.Generator."
@@ -49,6 +56,7 @@ class Functions:
         self.datasets = Datasets(sink, self.twins, self.twin_of)
         self._sink = sink
         self._advisers: list[Adviser] = []
+        self._listeners: list[Called] = []
         self._broken: set[bytes] = set()
         self._older: tuple[set[str], object] = set(), None  # What may have drawn numbers out of sight.
 
@@ -63,7 +71,7 @@ class Functions:
             yield
 
     @contextmanager
-    def advised_by(self, adviser: Adviser) -> Iterator[None]:
+    def advised_by(self, adviser: Adviser, called: Called | None = None) -> Iterator[None]:
         """Let `adviser` add probes to calls within the block. Twins are kept by their finders' identity."""
         given: set[Finder] = set()
 
@@ -72,10 +80,12 @@ class Functions:
             return finder
 
         self._advisers.append(advise)
+        self._listeners += filter(None, [called])
         try:
             yield
         finally:
             self._advisers.remove(advise)
+            self._listeners = [listener for listener in self._listeners if listener != called]
             for function in list(self.twins.functions.values()):
                 function.drop(lambda key: not given.isdisjoint(key[2:]))
 
@@ -106,17 +116,41 @@ class Functions:
                 if function is not None and function.quiet and not advisers and function.drawn is None:
                     return original(runtime, name, tensor_inputs, num_outputs)
                 chosen, inputs = self._choose(name, tensor_inputs)
-                # Such a device would compile the twin's callbacks too.
-                with tf.device(None) if chosen != name and functions.compiling_device() else nullcontext():
-                    outputs = original(runtime, chosen, inputs, num_outputs)
+                try:
+                    with _placing(chosen != name):
+                        outputs = original(runtime, chosen, inputs, num_outputs)
+                except tf.errors.OpError as error:
+                    if chosen == name or not never_started(error):
+                        raise
+                    outputs = _UNCALLED
+                if outputs is _UNCALLED:  # Outside the handler, so that an error has no other as its context.
+                    with self._second_choice(known[name], inputs) as chosen, _placing(chosen != name):
+                        outputs = original(runtime, chosen, inputs, num_outputs)
             except tf.errors.OpError as error:
+                for listener in self._listeners:
+                    listener(name.decode(), error)
                 _disguise(error)
                 raise
+            for listener in self._listeners:
+                listener(name.decode(), None)
             if (function := known.get(name)) is not None and function.may_return_taps:
                 self.datasets.keep_for(outputs, [tensor_inputs[index] for index in function.dataset_inputs])
             return outputs
 
         return call_function
+
+    @contextmanager
+    def _second_choice(self, function: Function, inputs: Sequence[Any]) -> Iterator[bytes]:
+        """What to call when XLA has refused a twin. If that fails too, the fault was the program's own."""
+        variant = Variant(device=functions.compiling_device(), refused=True)
+        library = Library(notes=self.twins.notes, inputs=inputs, replica=functions.current_replica())
+        make = partial(make_twin, self._sink, variant, library, [function.name], [RULES])
+        twin = function.twin((variant, library.replica), make)
+        yield _name(function, twin)
+        if (recorder := self._sink.recorder) is not None:
+            twin.announce(recorder)
+            if not twin.uncompiled:
+                recorder.notice("xla-checks-dropped", _REFUSED, nearest())
 
     def _choose(self, name: bytes, inputs: list[Any]) -> tuple[bytes, list[Any]]:
         """The function to call for `name`, and its inputs."""
@@ -168,6 +202,11 @@ class Functions:
             recorder.notice("rng-restarted", _RESTARTED.format(advice), nearest())
         elif (owner := functions.calling_function()) is not None:
             functions.divert(owner, partial(_call_drawing_twin, self._sink, function))
+
+
+def _placing(twin: bool) -> AbstractContextManager[None]:
+    """A device that compiles every function would compile a twin's callbacks too."""
+    return tf.device(None) if twin and functions.compiling_device() else nullcontext()
 
 
 def _name(function: Function, twin: Twin | None) -> bytes:

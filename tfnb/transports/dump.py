@@ -27,6 +27,7 @@ from tfnb.probes.probe import Values
 from tfnb.transports.tap import Tap
 
 _DUMP = re.compile(r"_tfdbg_device_[^/]*/(?P<node>.+)_(?P<slot>\d+)_DebugIdentity_(?P<time>\d+)(-\d+)?")
+_LONGEST_NAME = 215  # A dump's suffix takes the rest of 255.
 
 Dumps = Mapping[str, list[tuple[int, Path]]]  # By tensor: when, in microseconds, and where.
 
@@ -48,9 +49,8 @@ class Watch:
         names = [entering.get(x.plain, x.ref) if isinstance(x, Tensor) else x for x in operands]
         watched = {name for name in names if isinstance(name, str)}
         triggers = watched & {*entering.values()}
-        if (
-            in_branch or not triggers or triggers != watched
-        ):  # The first input may be large, and only passed on.
+        # The first input may be large and only passed on, so it is watched only if nothing else will do.
+        if in_branch or not triggers or triggers != watched:
             triggers.add(node.inputs[0].ref)
         on_constants = all(Tensor(node.graph, ref).made_by("Enter") for ref in triggers)
         return cls(tap, names, frozenset(triggers), on_constants)
@@ -58,6 +58,11 @@ class Watch:
     @property
     def tensors(self) -> set[str]:
         return {*self.triggers, *(name for name in self.operands if isinstance(name, str))}
+
+    @property
+    def fits_in_files(self) -> bool:
+        """Each part of a tensor's name becomes a file's, and the process aborts if that is too long."""
+        return all(len(part) <= _LONGEST_NAME for name in self.tensors for part in name.split("/"))
 
     def firings(self, dumps: Dumps) -> Iterator[tuple[int, dict[str, Path]]]:
         """When the node ran, and each tensor's file at that moment."""
@@ -114,17 +119,16 @@ def order(watches: Mapping[Node, Watch]) -> None:
 
 def watching(options: bytes, tensors: Iterable[str], folder: str) -> bytes:
     """`RunOptions` that dump these tensors into `folder`, as well as wherever they go already."""
-    debug = (parsed := RunOptions.FromString(options)).debug_options
-    present = {f"{watch.node_name}:{watch.output_slot}": watch for watch in debug.debug_tensor_watch_opts}
+    parsed = RunOptions.FromString(options)
+    watches = parsed.debug_options.debug_tensor_watch_opts
+    present = {f"{watch.node_name}:{watch.output_slot}": watch for watch in watches}
     for tensor in sorted(tensors):
         node, slot = tensor.split(":")
-        watch = present.get(tensor) or debug.debug_tensor_watch_opts.add(
-            node_name=node, output_slot=int(slot)
-        )
+        watch = present.get(tensor) or watches.add(node_name=node, output_slot=int(slot))
         if "DebugIdentity" not in watch.debug_ops:
             watch.debug_ops.append("DebugIdentity")
         watch.debug_urls.append(f"file://{folder}")
-    debug.reset_disk_byte_usage = True  # Or a process may dump no more than 100 GB in all.
+    parsed.debug_options.reset_disk_byte_usage = True  # Or a process may dump no more than 100 GB in all.
     return bytes(parsed.SerializeToString())
 
 
@@ -146,10 +150,8 @@ def replay(watches: Sequence[Watch], folder: str) -> Iterator[tuple[Watch, Value
 
 
 def _likeness(node: Node, other: Node) -> int:
-    functions = other.proto.experimental_debug_info.original_func_names
-    return sum(len(link.name) for link in node.chain if link.name in other.name) + (
-        node.graph.name in functions
-    )
+    same_function = node.graph.name in other.proto.experimental_debug_info.original_func_names
+    return sum(len(link.name) for link in node.chain if link.name in other.name) + same_function
 
 
 def _load(path: Path) -> NDArray[Any]:

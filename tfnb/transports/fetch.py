@@ -7,10 +7,13 @@ is fed or connected needs nothing behind it.
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from tfnb._tf.eager import as_array
 from tfnb._tf.sessions import Request
@@ -19,14 +22,7 @@ from tfnb.graph.view import Node, Tensor
 from tfnb.probes.probe import Probe, Values
 from tfnb.transports.tap import Tap
 
-_READS = (
-    "VarHandleOp",
-    "VariableV2",
-    "ReadVariableOp",
-    "ResourceGather",
-    "ResourceGatherNd",
-    "VariableShape",
-)
+_READS = re.compile("VarHandleOp|VariableV2|ReadVariableOp|ResourceGather(Nd)?|VariableShape")
 _NUMERICS = ("CheckNumerics", "CheckNumericsV2")
 
 
@@ -61,70 +57,88 @@ class History:
         self._from_variables: set[Node] = set()
         self.bits = {check: 1 << position for position, check in enumerate(checks)}
         self._before_all_writes = -1  # The checks that every op which may write a variable waits for.
-        self.behind = checks_behind = dict[Node, int]()
+        self.behind: dict[Node, int] = {}  # The bits of the checks that a node is, or waits for.
         for node in nodes:
-            parents, signature, checks_behind[node] = node.parents, node.signature, self.bits.get(node, 0)
+            parents, signature, reads = node.parents, node.signature, _READS.fullmatch(node.op)
+            self.behind[node] = self.bits.get(node, 0)
             for parent in parents:
-                checks_behind[node] |= checks_behind.get(parent, 0)
+                self.behind[node] |= self.behind.get(parent, 0)
             acts = any(argument.is_ref for argument in signature.input_arg) and node.op != "Identity"
-            acts = (acts or (signature.is_stateful and node.op not in _READS)) and node not in self.bits
+            acts = (acts or (signature.is_stateful and not reads)) and node not in self.bits
             if acts or node.op == "Exit" or not self._unrepeatable.isdisjoint(parents):
                 self._unrepeatable.add(node)
-            if node.op in _READS or not self._from_variables.isdisjoint(parents):
+            if reads or not self._from_variables.isdisjoint(parents):
                 self._from_variables.add(node)
-                self._before_all_writes &= checks_behind[node] if acts else -1
+                self._before_all_writes &= self.behind[node] if acts else -1
 
     def repeats(self, tensors: Sequence[Tensor], check: Node | None = None) -> bool:
         """Whether fetching `tensors` after `check` has failed gives the same values and changes nothing."""
         nodes = [tensor.producer for tensor in tensors]
         unwritten = check is not None and self._before_all_writes & self.bits[check]
-        return bool(unwritten or self._from_variables.isdisjoint(nodes)) and self._unrepeatable.isdisjoint(
-            nodes
-        )
+        unchanged = bool(unwritten) or self._from_variables.isdisjoint(nodes)
+        return unchanged and self._unrepeatable.isdisjoint(nodes)
 
 
 class Bypass:
-    """A run without the checks that can be cut out: not one in a loop, nor one that other ops are tied to."""
+    """A run without the checks that can be cut out: not one in a loop, nor one that other ops are tied to.
+
+    An assert's condition is fed as true. The readers of a `CheckNumerics` are connected to its input.
+    """
 
     def __init__(self, graph: SessionGraph, request: Request, checks: Sequence[Probe]) -> None:
-        self.true: list[str] = []  # Conditions to feed.
-        self._connections: dict[str, str] = dict(request.connections)
-        self._waiting: defaultdict[Node, list[Node]] = defaultdict(list)
+        self._asked = request
+        self._true: list[str] = []
+        self._origins: dict[str, str] = dict(request.connections)  # Whose value each of these tensors takes.
+        waiting: defaultdict[Node, list[Node]] = defaultdict(list)
         for node in graph.nodes.values():
             for earlier in node.controls:
-                self._waiting[earlier].append(node)
-        self.cut = [check for check in checks if can_fetch(graph, check) and self._cut(check, request)]
-        gone = [check.node for check in self.cut if check.node.op in _NUMERICS]
-        members = (node for name in request.targets for node in _ungrouped(graph.nodes[name]))
-        targets = tuple(node.name for node in members if node not in gone) if gone else request.targets
-        wanted = [*request.fetches, *(tensor.ref for check in self.cut for tensor in check.tensors)]
-        self.origins = {name: self._connections.get(name, name) for name in wanted}  # Whose value each takes.
-        fetches = dict.fromkeys(origin for origin in self.origins.values() if origin not in request.feeds)
-        feeds = dict.fromkeys([*request.feeds, *self.true])
-        self.request = Request(tuple(feeds), tuple(fetches), targets, tuple(self._connections.items()))
+                waiting[earlier].append(node)
+        cut = [check for check in checks if can_fetch(graph, check) and self._cut(check, waiting)]
+        self.paths = {check.node.path for check in cut}
+        self.request = self._request(graph, cut)
 
-    def _cut(self, check: Probe, request: Request) -> bool:
+    def feeds(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """What to feed to `request`, if the program has fed `given`."""
+        copies = {name: given[origin] for name, origin in self._origins.items() if origin in given}
+        return {**given, **copies, **dict.fromkeys(self._true, np.asarray(True))}
+
+    def completed(self, known: Mapping[str, Any]) -> dict[str, Any]:
+        """What the program fed and `request` fetched, and the values of the tensors that were cut out."""
+        copies = {name: known[origin] for name, origin in self._origins.items() if origin in known}
+        copies |= {name: np.copy(copies[name]) for name in self._asked.fetches if name in copies}
+        return {**known, **copies}
+
+    def _request(self, graph: SessionGraph, cut: Sequence[Probe]) -> Request:
+        asked, origins = self._asked, self._origins
+        # A connection does not see what is fed, so a tensor that stands for a fed one is fed too.
+        connections = tuple(pair for pair in origins.items() if pair[1] not in asked.feeds)
+        feeds = tuple(self.feeds(dict.fromkeys(asked.feeds)))
+        wanted = [*asked.fetches, *(tensor.ref for check in cut for tensor in check.tensors)]
+        sources = dict.fromkeys(origins.get(name, name) for name in wanted)
+        targets = asked.targets
+        if any(check.node.op in _NUMERICS for check in cut):
+            members = (node for name in targets for node in _ungrouped(graph.nodes[name]))
+            targets = tuple(node.name for node in members if f"{node.name}:0" not in origins)
+        return Request(feeds, tuple(name for name in sources if name not in asked.feeds), targets, connections)
+
+    def _cut(self, check: Probe, waiting: Mapping[Node, list[Node]]) -> bool:
         node = place_of(check)
         if node.op in _NUMERICS:
             # `assert_all_finite` gives an `Identity` that waits for the op. Groups are taken apart instead.
-            if any(other.op not in ("Identity", "NoOp", *_NUMERICS) for other in self._waiting[node]):
+            if any(other.op not in ("Identity", "NoOp", *_NUMERICS) for other in waiting[node]):
                 return False
-            for passing in (node, *(other for other in self._waiting[node] if other.op == "Identity")):
-                source = passing.inputs[0].ref
-                self._connections[passing.outputs[0].ref] = self._connections.get(source, source)
+            for passing in (node, *(other for other in waiting[node] if other.op == "Identity")):
+                source, result = passing.inputs[0].ref, passing.outputs[0].ref
+                if result not in self._asked.feeds:
+                    self._origins[result] = self._origins.get(source, source)
             return True
         condition = node.inputs[0]
-        alone = all(
-            other.op == "Assert" or "AssertGuard" in other.name for other in node.graph.readers[condition]
-        )
-        if (
-            not alone
-            or condition.ref in request.fetches
-            or (condition in check.tensors and condition.producer)
-        ):
-            return False
-        self.true.append(condition.ref)
-        return True
+        readers = node.graph.readers[condition]
+        shared = any(other.op != "Assert" and "AssertGuard" not in other.name for other in readers)
+        needed = condition.ref in self._asked.fetches or (condition in check.tensors and condition.producer)
+        if not (shared or needed):
+            self._true.append(condition.ref)
+        return not (shared or needed)
 
 
 def _ungrouped(node: Node) -> Iterator[Node]:

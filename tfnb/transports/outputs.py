@@ -30,6 +30,7 @@ _OVERFLOW = (
     "were recorded, and {:,} were left out. Use --no-xla to record them all."
 )
 _LEFT_BEHIND = "{} cannot be brought out of code that XLA compiles, so this line does nothing. Use --no-xla."
+_SHELL_CALL = f"{rewriter.MARK}compiled"
 _SCALAR = tf.compat.v1.AttrValue(shape={})
 _NEVER_COMPILED = ("Timestamp", "PyFunc", "PyFuncStateless", "EagerPyFunc", "StringLength", "StringToNumber")
 
@@ -58,9 +59,9 @@ class Outputs:
         _swap_for_variable(call, [handle.outermost for part in parts for handle in part.handles])
         parcels = self._through(call)
         waiting = [node for node in call.graph.nodes.values() if f"^{call.name}" in node.proto.input]
-        for checks in (False, True):
-            if group := [parcel for parcel in parcels if isinstance(parcel.tap.effect, Raises) == checks]:
-                passed = compute("Equal", compute("AddN", [p.fired for p in group]), 0) if checks else None
+        for gated in (False, True):
+            if group := [parcel for parcel in parcels if parcel.tap.gated == gated]:
+                passed = compute("Equal", compute("AddN", [p.fired for p in group]), 0) if gated else None
                 rewriter.always_run(delivery := self._deliver(call, group, unless=passed))
                 for node in waiting:
                     rewriter.wait_for(node, [delivery])
@@ -101,7 +102,7 @@ class Outputs:
         tensors, readers = list[Tensor](), []
         for parcel in parcels:
             own, replay, read = parcel.all, parcel.host.replay, _firings if parcel.kept else _only_firing
-            if parcel.kept is None and not isinstance(parcel.tap.effect, Stores | Raises):
+            if parcel.kept is None and not (parcel.tap.gated or isinstance(parcel.tap.effect, Stores)):
                 # Spared tensors come after whether they are whole, in place of `fired`.
                 first, *arrived = self._callbacks.spare(parcel.tap, parcel.tensors, [call]) or own
                 own, replay = [first, *parcel.host.rebuilt(call.graph, arrived)], tuple
@@ -122,18 +123,20 @@ def called_from_shell(graph: Graph, device: str) -> Graph:
     shell = new_function(graph.library, graph.argument_types.values())
     shell.function.signature.name = shell.name = f"{graph.name}_{rewriter.MARK}{'0' * 12}"
     function = tf.compat.v1.AttrValue(func={"name": graph.name})
-    attrs: dict[str, Any] = {
-        "f": function,
-        "Tout": [result.dtype for result in graph.results],
-        MUST_COMPILE: True,
-    }
-    graph.caller = call = add(shell, "StatefulPartitionedCall", shell.arguments, device=device, **attrs)
+    attrs: dict[str, Any] = {"f": function, "Tout": [out.dtype for out in graph.results], MUST_COMPILE: True}
+    call = add(shell, "StatefulPartitionedCall", shell.arguments, device=device, name=_SHELL_CALL, **attrs)
+    graph.caller = call
     call.callees = [graph]
     for output in call.outputs:
         add_result(output)
     rewriter.always_run(call)
     shell.changed = False
     return shell
+
+
+def never_started(error: Any) -> bool:
+    """Whether an `OpError` is XLA's refusal to compile what a shell calls. Then nothing has run."""
+    return f"{_SHELL_CALL}]]" in error.message or f"{_SHELL_CALL}}}}}" in error.message
 
 
 def _swap_for_variable(call: Node, writers: list[Tensor]) -> None:
@@ -153,13 +156,14 @@ def _only_firing(tap: Tap, replay: Replay, route: Route, values: Values) -> Iter
 
 def _firings(tap: Tap, replay: Replay, route: Route, values: Values) -> Iterator[_Firing]:
     fired, kept, turns, *tables = values
-    check = isinstance(tap.effect, Raises)
+    stands_for = int(fired) if isinstance(tap.effect, Raises) else 1  # Of a check, one failure is carried.
+    rows = {row: arrays for row in range(int(kept)) if (arrays := unpacked(tables, row)) is not None}
 
     def fire(row: int) -> None:
-        tap.fire(replay(unpacked(tables, row)), times=int(fired) if check else 1)
+        tap.fire(replay(rows[row]), times=stands_for)
 
-    for row in range(int(kept)):
+    for row in rows:
         turn = iter(turns[row].tolist())
         yield [next(turn) if step is None else step for step in route], partial(fire, row)
-    if fired > kept and not check:
-        tap.sink.count("thinned", _OVERFLOW, tap.source, int(fired - kept))
+    if left_out := int(fired) - stands_for * len(rows):
+        tap.sink.count("thinned", _OVERFLOW, tap.source, left_out)

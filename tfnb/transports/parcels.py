@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from tfnb.graph import rewriter
 from tfnb.graph.rewriter import add_input, add_output, add_result, compute, constant, new_function
-from tfnb.graph.view import BRANCHES, LOOPS, Node, Tensor
+from tfnb.graph.view import BRANCHES, LOOPS, OPAQUE, Node, Tensor
 from tfnb.probes.probe import Raises, Values
 from tfnb.transports.host import HostPart
 from tfnb.transports.tap import Tap
@@ -62,10 +62,12 @@ def through(call: Node, parcels: list[Parcel]) -> list[Parcel]:
     return [p.moved([add_output(call, [tensor]) for tensor in p.all], call.position) for p in parcels]
 
 
-def unpacked(tables: Values, row: int) -> Values:
-    """The probe's tensors in one row of their tables, turns apart."""
+def unpacked(tables: Values, row: int) -> Values | None:
+    """The probe's tensors in one row of their tables, turns apart. None if one was too long for its row."""
     shapes = (form[row, 1 : 1 + form[row, 0]] for form in tables[1::2])
-    pairs = zip(tables[::2], shapes, strict=True)
+    pairs = list(zip(tables[::2], shapes, strict=True))
+    if any(math.prod(shape) > flat.shape[1] for flat, shape in pairs):
+        return None
     return [flat[row, : math.prod(shape)].reshape(shape).copy() for flat, shape in pairs]
 
 
@@ -131,7 +133,11 @@ def _through_loop(call: Node, parcels: list[Parcel]) -> list[Parcel]:
 
 
 def _with_rows(places: Tensor, rows: Tensor, table: Tensor) -> Tensor:
-    return compute("TensorScatterUpdate", table, places, rows)
+    """`table` with `rows` at `places`. They are padded or cut to its width, which XLA insists on."""
+    width = _size(table, 1)
+    paddings = compute("Reshape", compute("Pack", [0, 0, 0, width]), [2, 2])
+    fitted = compute("Slice", compute("Pad", rows, paddings), [0, 0], compute("Pack", [-1, width]))
+    return compute("TensorScatterUpdate", table, places, fitted)
 
 
 def _samples(loop: Node, parcels: list[Parcel]) -> list[list[Tensor]]:
@@ -145,11 +151,17 @@ def _samples(loop: Node, parcels: list[Parcel]) -> list[list[Tensor]]:
     for table in tables:
         add_result(constant(nothing, [[0]], table.dtype))
     never = compute("XlaOptimizationBarrier", [constant(loop.graph, False, tf.bool)])
-    inputs = [loop.callees[1].bindings[argument] for argument in arguments]
-    branch = rewriter.choose(never, inputs, body, nothing)
+    branch = rewriter.choose(never, [_at_any_turn(argument, never) for argument in arguments], body, nothing)
     del branch.proto.attr[rewriter.LAID_FLAT]
     outputs = iter(branch.outputs)
     return [[_padded(next(outputs), 0, 1) for _ in parcel.tensors] for parcel in parcels]
+
+
+def _at_any_turn(argument: Tensor, unknown: Tensor) -> Tensor:
+    """A loop variable's first value, hidden from XLA if it changes, or `x[:i]` would get the first shape."""
+    body = argument.graph
+    first, changes = body.bindings[argument], body.results[body.positions[argument.ref]].plain != argument
+    return compute("SelectV2", unknown, first, first) if changes and first.dtype not in OPAQUE else first
 
 
 def _room(loop: Node, tables: list[Tensor], check: bool) -> Tensor:

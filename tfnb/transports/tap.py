@@ -21,6 +21,7 @@ class Tap:
     ) -> None:
         self.sink, self.effect, self.source = sink, probe.effect, probe.node.source
         self._report, self._node, self._harmless = probe.report, probe.node.name, harmless
+        self.gated = probe.unless is not None  # It fires only when something may be wrong.
         self._runs = runs or itertools.count()
 
     def report(self, firing: Firing) -> Failure | None:

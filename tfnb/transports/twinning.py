@@ -12,7 +12,7 @@ from tfnb.graph import rewriter
 from tfnb.graph.library import MUST_COMPILE, Library, callee_names, must_compile
 from tfnb.graph.twins import Twin
 from tfnb.graph.view import Graph, Node
-from tfnb.probes.probe import Finder, Probe
+from tfnb.probes.probe import Finder, Probe, Shows, Stores
 from tfnb.record.options import Options
 from tfnb.transports.callback import Callbacks
 from tfnb.transports.host import CannotTravel
@@ -32,6 +32,7 @@ class Variant(NamedTuple):
     no_xla: bool = False
     sparing: bool = False  # Some prints will not be recorded, and copying them to the host would cost.
     device: str = ""  # Set if the call is made on a device that compiles every function.
+    refused: bool = False  # XLA has failed to compile the function with extra outputs.
 
     @classmethod
     def of(cls, options: Options, device: str = "") -> Variant:
@@ -97,7 +98,11 @@ class _Twinning:
 
     def _carry_out(self, graph: Graph) -> None:
         # A library's check is not worth the risk that one more output changes what XLA fuses.
-        if probes := [probe for probe in self._probes_from(graph) if not probe.minor]:
+        probes = [probe for probe in self._probes_from(graph) if not probe.minor]
+        if self._variant.refused:
+            if needed := next((probe for probe in probes if isinstance(probe.effect, Shows | Stores)), None):
+                raise CannotTravel("What this line is given", needed.node, graph)
+        elif probes:
             self._twin.minor = False
             Outputs(self._sink, self._callbacks, graph).install(probes)
 
