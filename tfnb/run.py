@@ -43,16 +43,26 @@ class Run(Mapping[str, Series]):
     @property
     def findings(self) -> list[Finding]:
         """What is wrong with the training, causes before their symptoms."""
-        return sorted(self._recording.findings.copy().values(), key=lambda finding: finding.step or 0)
+        return self._recording.all_findings()
+
+    @property
+    def ok(self) -> bool:
+        """Whether no check failed, and no finding is an error or a warning."""
+        return not (self._recording.failures or self._recording.problems)
+
+    @property
+    def history(self) -> Mapping[str, Series]:
+        """What Keras reported, step by step: `loss`, each metric, `val_loss`, `learning_rate` and so on."""
+        return {series.name: series for series in self._recording.all_history()}
 
     @property
     def training(self) -> TrainingReport | None:
         """The report on the watched model, if there was one."""
-        if (findings := self._recording.training) is None:
+        if (verdicts := self._recording.training) is None:
             return None
         from tfnb.view.training import TrainingReport
 
-        return TrainingReport(**vars(findings))
+        return TrainingReport(**vars(verdicts))
 
     def save(self, logdir: str | os.PathLike[str]) -> None:
         """Write the run as TensorBoard event files, which `tfnb.load` opens again."""

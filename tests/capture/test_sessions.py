@@ -301,3 +301,20 @@ def test_a_cell_that_only_builds_and_initialises_is_told_of_loose_ends_alone(ses
             tf.square(x)
         session.run(v1.global_variables_initializer())
     assert [text for _, text in notices(run)] == ['tf.print("loose", x)', "tf.debugging.assert_positive(x)"]
+
+
+def test_a_tensor_that_is_fed_by_its_handle_is_printed(session):
+    handle, x = session.run(v1.get_session_handle(tf.constant([1.0, 2.0]))), v1.placeholder(tf.float32)
+    with after(tf.print("x", x)):
+        total = tf.reduce_sum(x)
+    with tfnb.capture() as run:
+        assert session.run(total, {x: handle}) == 3
+    assert values(run["x"]) == [[1, 2]]
+
+
+def test_a_tensor_whose_name_is_too_long_for_a_file_stays_text(session):
+    x = v1.placeholder(tf.float32, name="x" * 250)
+    printing = tf.print("x", x)
+    with tfnb.capture() as run:
+        session.run(printing, {x: 1})
+    assert notices(run) == [("text-only", 'printing = tf.print("x", x)')]

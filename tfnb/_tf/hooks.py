@@ -33,12 +33,12 @@ class _Hooks:
         self._lock = threading.RLock()
 
     @contextmanager
-    def hook(self, owner: object, name: str, wrap: Wrap) -> Iterator[None]:
-        """Within the block, `owner.name` is `wrap(original)`. Raises AttributeError if there is none."""
+    def hook(self, owner: object, name: str, wrap: Wrap, new: bool = False) -> Iterator[None]:
+        """Within the block, `owner.name` is `wrap(original)`. Unless it is `new`, there must be one."""
         key, ticket = (id(owner), name), object()
         with self._lock:
             if key not in self._attributes:
-                original = getattr(owner, name)
+                original = getattr(owner, name, None) if new else getattr(owner, name)
                 own = original if isinstance(owner, CellType) else vars(owner).get(name)
                 self._attributes[key] = _Attribute(original, own)
             self._attributes[key].wraps[ticket] = wrap

@@ -34,6 +34,7 @@ def save(recording: Recording, logdir: storage.Location) -> None:
     with recording.serial:
         excerpt = recording.excerpt()
         held = {series: series[:] for series in recording.all_series()}
+        history = {series: series[:] for series in recording.history.values()}
     encoder = Encoder(recording, storage.path_of(logdir))
     try:
         for series in held:
@@ -45,6 +46,9 @@ def save(recording: Recording, logdir: storage.Location) -> None:
                 if part.gap:
                     encoder.gap(part.gap)
             encoder.print(tick, "".join(part.text for part in parts), [p.item for p in parts if p.item])
+        for series, records in history.items():
+            for record in records:
+                encoder.history([Item(series, record, record.value)])
         encoder.progress(recording.notices[:])
         encoder.end()
     except BaseException:

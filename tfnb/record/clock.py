@@ -36,6 +36,12 @@ class Clock:
         self.steps, self.announced = max(self.steps, steps), False
         self.step, self.phase = (self.steps - 1 if phase and self.steps else None), phase
 
+    def retract(self) -> None:
+        """The call that was announced has raised, perhaps only because the data ran out."""
+        if self.announced and not self._parts:
+            self.steps -= 1
+        self.pause()
+
     def _begin(self) -> None:
         self.step, self.phase, self._parts = self.steps, "train", set()
         self.steps += 1

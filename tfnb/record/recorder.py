@@ -9,16 +9,17 @@ from __future__ import annotations
 
 import time
 from asyncio import CancelledError
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfnb.record.catalog import Catalog, name_limit
-from tfnb.record.clock import Clock
+from tfnb.record.clock import Clock, Phase
 from tfnb.record.failure import Failure, identity_of
 from tfnb.record.finding import Finding
 from tfnb.record.leaf import Leaf
@@ -35,6 +36,8 @@ MAX_CARDS = 100  # Failures, and notices of each code.
 
 _INTERRUPTS = (KeyboardInterrupt, CancelledError)  # Interrupting a cell that awaits cancels it.
 
+_Moment = tuple[float, int | None, Phase | None]  # The time, the training step and its phase.
+
 
 class Journal(Protocol):
     """Is told of each print before retention can touch it."""
@@ -44,6 +47,9 @@ class Journal(Protocol):
 
     def printed(self, tick: int, text: str, records: Sequence[Print]) -> None:
         """Take a print without waiting for anything. It is called in turn."""
+
+    def reported(self, records: Sequence[Print]) -> None:
+        """The same for one step of the history."""
 
 
 class Recorder:
@@ -58,6 +64,7 @@ class Recorder:
         self.options = options = recording.options
         self.journal: Journal | None = None
         self.clock = Clock()
+        self.watching = False  # Whether `--watch` is on.
         self._serial = recording.serial
         self._catalog = Catalog(options.match)
         self._retention = Retention(max(options.memory - log_budget(options.memory), 1))
@@ -71,12 +78,18 @@ class Recorder:
         """Record one print: the text that TensorFlow would have written, if any, and its tensors."""
         if (journal := self.journal) is not None:
             journal.catch_up()
-        now = time.time()
+        now = time.time(), self.clock.step, self.clock.phase
         self._serial.submit(
             lambda: self._print(text, leaves, source, now),
             self._job_failed,
             lambda: partial(self._print, text, [leaf.fetched() for leaf in leaves], source, now),
         )
+
+    def report(self, values: Mapping[str, NDArray[Any]], step: int, phase: Phase, when: float) -> None:
+        """Add to the history what Keras reported of a step, at the time `when`. No option filters it."""
+        if (journal := self.journal) is not None:
+            journal.catch_up()
+        self._submit(partial(self._report, values, step, (when, step, phase)))
 
     def wants(self, leaves: Sequence[Leaf], source: Source | None = None) -> bool:
         """Whether a print of these leaves would record any of them now; True when in doubt.
@@ -110,9 +123,9 @@ class Recorder:
         """Record a finding, in place of an earlier one on the same topic or, `unless_known`, not at all."""
         self._submit(partial(self._find, topic, finding, unless_known))
 
-    def conclude(self, findings: Verdicts) -> None:
+    def conclude(self, verdicts: Verdicts) -> None:
         """Record the report on the watched model."""
-        self._submit(partial(self._conclude, findings))
+        self._submit(partial(self._conclude, verdicts))
 
     def finish(self, error: BaseException | None = None) -> None:
         """End the run. Later prints and failures are passed over; notices still arrive."""
@@ -137,7 +150,7 @@ class Recorder:
     def _job_failed(self, error: Exception) -> None:
         self.fault("recording", error)
 
-    def _print(self, text: str, leaves: Sequence[Leaf], source: Source | None, now: float) -> None:
+    def _print(self, text: str, leaves: Sequence[Leaf], source: Source | None, now: _Moment) -> None:
         if self._finished:
             return
         recording = self.recording
@@ -159,6 +172,29 @@ class Recorder:
             journal.printed(tick, text, records)
         for series, record in records:
             self._keep(series, record)
+
+    def _report(self, values: Mapping[str, NDArray[Any]], step: int, now: _Moment) -> None:
+        if self._finished:
+            return
+        records = []
+        for name, value in values.items():
+            series = self._history_of(name)
+            if record := _summarise(Leaf(name, value, step=step), series.count, self.recording.prints, now):
+                records.append((series, record))
+        if (journal := self.journal) is not None:
+            journal.reported(records)
+        for series, record in records:
+            self._keep_history(series, record)
+
+    def _history_of(self, name: str) -> Series:
+        history = self.recording.history
+        return history[name] if name in history else history.setdefault(name, Series(name, kind="scalar"))
+
+    def _keep_history(self, series: Series, record: Record) -> None:
+        series.count = record.index + 1
+        self.recording.version += 1
+        if self._retention.keep(series, record):
+            self._notice_thinning()
 
     def _admits(self, index: int) -> bool:
         """Whether `every` and `first` let a series' print of this index be recorded."""
@@ -239,8 +275,8 @@ class Recorder:
             self.recording.findings[topic] = replace(finding, message=self._worded(finding.message))
             self.recording.version += 1
 
-    def _conclude(self, findings: Verdicts) -> None:
-        self.recording.training = findings
+    def _conclude(self, verdicts: Verdicts) -> None:
+        self.recording.training = verdicts
         self.recording.version += 1
 
     def _finish(self, error: BaseException | None) -> None:
@@ -257,13 +293,14 @@ def _earlier(record: Record, first: FirstNaN) -> bool:
     return record.tick < first.record.tick
 
 
-def _summarise(leaf: Leaf, index: int, tick: int, now: float) -> Record | None:
+def _summarise(leaf: Leaf, index: int, tick: int, now: _Moment) -> Record | None:
     if (fetched := leaf.value() if callable(leaf.value) else leaf.value) is None:
         return None
     value = np.asarray(fetched)
     step = index if leaf.step is None else leaf.step
     shape = value.shape if leaf.shape is None else leaf.shape
-    return Record(index, step, shape, dtype_name(value.dtype), stats_of(value), value, leaf.hash, tick, now)
+    dtype, stats, (when, train_step, phase) = dtype_name(value.dtype), stats_of(value), now
+    return Record(index, step, shape, dtype, stats, value, leaf.hash, tick, when, None, train_step, phase)
 
 
 @cache  # NumPy works `dtype.name` out in Python each time.

@@ -36,6 +36,7 @@ class Recording:
     options: Options = field(default_factory=Options)
     cell: str | None = None  # The notebook's id for the cell that ran.
     series: dict[str, Series] = field(default_factory=dict)
+    history: dict[str, Series] = field(default_factory=dict)  # What Keras reports. These are no prints.
     failures: list[Failure] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     findings: dict[str, Finding] = field(default_factory=dict)  # By topic.
@@ -56,6 +57,19 @@ class Recording:
     @property
     def seconds(self) -> float:
         return (time.time() if self.ended is None else self.ended) - self.started
+
+    @property
+    def problems(self) -> list[Finding]:
+        """The findings that are more than a note."""
+        return [finding for finding in self.all_findings() if finding.severity != "note"]
+
+    def all_findings(self) -> list[Finding]:
+        """Causes before their symptoms."""
+        return sorted(self.findings.copy().values(), key=lambda finding: finding.step or 0)
+
+    def all_history(self) -> list[Series]:
+        """In order of first appearance. None is empty."""
+        return list(filter(None, self.history.copy().values()))
 
     def all_series(self) -> list[Series]:
         """In order of first appearance. One may be empty, if none of its prints was recorded."""

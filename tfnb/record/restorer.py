@@ -28,6 +28,11 @@ class Restorer(Recorder):
             series.count = max(series.count, record.index + 1)
             self._keep(series, record)
 
+    def keep_history(self, name: str, record: Record) -> None:
+        """The same for a series of the history."""
+        with self._serial:
+            self._keep_history(self._history_of(name), record)
+
     def count(self, series: Series, prints: int) -> None:
         """Note that a series had at least so many prints, recorded or not."""
         with self._serial:

@@ -9,6 +9,7 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from tfnb.record.clock import Phase
 from tfnb.record.source import Source
 from tfnb.stats import Sketch, Stats, histogram
 
@@ -35,6 +36,8 @@ class Record:
     tick: int = field(default=0, repr=False)  # The print's place among all of the run's prints.
     time: float = field(default=0.0, repr=False)  # Seconds since the epoch.
     sketch: Sketch | None = field(default=None, repr=False)
+    train_step: int | None = None
+    phase: Phase | None = None
 
     def histogram(
         self, buckets: int = 30, range: tuple[float | None, float | None] | None = None

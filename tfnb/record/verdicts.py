@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Verdict = Literal["changed", "unchanged", "untracked", "stale-statistics", "frozen-moved", "nonfinite"]
@@ -25,10 +25,14 @@ class VariableVerdict:
 
 @dataclass(frozen=True, slots=True)
 class BadGradient:
-    """The first step, counted from 0, and variable at which a gradient was not finite."""
+    """The first step, counted from 0, and variable at which a gradient was not finite.
+
+    Unless it is `alone`, the variable is only the first in the model's order, or the fault lies elsewhere.
+    """
 
     step: int
     name: str
+    alone: bool = field(default=True, compare=False)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from tfnb._tf.hooks import once_imported
 from tfnb.record.recorder import Recorder
+from tfnb.runtimes.keras import PACKAGES, Keras
 from tfnb.runtimes.streams import Streams
 from tfnb.transports.sink import Sink
 
@@ -33,6 +34,7 @@ class Hub:
 
     def __init__(self) -> None:
         self._sink = Sink()
+        self.keras = Keras(self._sink)
         self._lock = threading.RLock()
         self._recorders: list[Recorder] = []
         self._hooks = ExitStack()
@@ -55,10 +57,13 @@ class Hub:
                 if len(self._recorders) == 1:
                     self._hooks.close()  # A forked child still has its parent's.
                     self._hooks.enter_context(once_imported("tensorflow", self._hook))
+                    for package in PACKAGES:
+                        self._hooks.enter_context(once_imported(package, partial(self._follow, package)))
             yield
         finally:
             with self._lock, recorder.guard("ending the capture"):
                 try:
+                    self.keras.settle(recorder)
                     if self._recorders == [recorder]:
                         self._hooks.close()  # Runtimes may still report, so the sink stays as it is.
                 finally:
@@ -70,6 +75,10 @@ class Hub:
         streams = Streams(self._sink)
         self._try("printed text", streams.listening)
         self._try("anything", partial(self._runtimes, streams))
+
+    def _follow(self, package: str) -> None:
+        with self._recorders[-1].guard(f"hooking {package}, whose history is therefore missing"):
+            self._hooks.enter_context(self.keras.following(package))
 
     @contextmanager
     def _runtimes(self, streams: Streams) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""What stands at the top of both the panel and the static report: status line, failures and notices.
+"""What stands at the top of both the panel and the static report: the status line and the cards.
 
 However many there are, the cards stay within a fixed size: the first are open, the next are folded away,
 and the rest are counted.
@@ -10,11 +10,13 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from tfnb.record.failure import Failure
+from tfnb.record.finding import Finding, Severity
 from tfnb.record.notice import Notice
 from tfnb.record.recording import FirstNaN, Outcome, Recording
 from tfnb.record.series import Record
 from tfnb.record.wording import plural
 from tfnb.view import status
+from tfnb.view.history import Curves
 from tfnb.view.markup import (
     AMBER,
     BLUE,
@@ -28,6 +30,7 @@ from tfnb.view.markup import (
     escape,
     folded,
     muted,
+    prose,
     saved_size,
     within,
 )
@@ -36,33 +39,39 @@ from tfnb.view.spread import spread_html
 from tfnb.view.training import training_html, training_text
 
 OPEN_CARDS = 3
-_FAILURES_BYTES, _NOTICES_BYTES, _TRAINING_BYTES = 45_000, 15_000, 40_000
+_FINDINGS_BYTES, _FAILURES_BYTES, _NOTICES_BYTES, _TRAINING_BYTES = 20_000, 45_000, 15_000, 40_000
 _CALLERS = 3
 _COLOURS: dict[Outcome, str] = {"running": BLUE, "finished": GREEN, "failed": RED, "interrupted": AMBER}
-_TINTS = {RED: "rgba(229,72,77,0.1)", AMBER: "rgba(196,127,10,0.1)"}
+_TINTS = {RED: "rgba(229,72,77,0.1)", AMBER: "rgba(196,127,10,0.1)", BLUE: "rgba(59,139,221,0.1)"}
+_SEVERITIES: dict[Severity, str] = {"error": RED, "warning": AMBER, "note": BLUE}
 
 
-def header_html(recording: Recording) -> str:
-    return status_html(recording) + cards_html(recording) + _training(recording)
+def header_html(recording: Recording, history: Curves | None = None) -> str:
+    """A caller that asks again and again keeps one `history`, which then looks only at what is new."""
+    curves = (history or Curves()).html(recording)
+    return status_html(recording) + cards_html(recording) + curves + _training(recording)
 
 
 def status_html(recording: Recording) -> str:
-    colour = AMBER if status.finished_badly(recording) else _COLOURS[recording.outcome]
+    severity = status.how_badly(recording)
+    colour = _SEVERITIES[severity] if severity else _COLOURS[recording.outcome]
     outcome = f'<b style="color:{colour}">{escape(status.outcome_text(recording))}</b>'
     line = " · ".join([outcome, *status.status_facts(recording)])
     return f'<div class="tfnb-status" style="padding:2px 0">{line}</div>'
 
 
 def cards_html(recording: Recording) -> str:
-    """Failures, then the first NaN, then notices. Empty if there are none."""
-    failures, notices = recording.failures[:], recording.notices[:]
+    """Findings, failures, the first NaN, and then notices. Empty if there are none."""
+    findings, failures, notices = recording.all_findings(), recording.failures[:], recording.notices[:]
     if recording.outcome == "failed" and len(failures) > OPEN_CARDS:
         failures.insert(0, failures.pop())  # The one that ended the cell must not be folded away.
     first_nan = recording.first_nan
+    finding_cards = (_finding(finding, recording.cell) for finding in findings)
     failure_cards = (_failure(failure, recording) for failure in failures)
     notice_cards = (notice_html(notice, recording.cell) for notice in _varied(notices))
     return (
-        _stack(failure_cards, len(failures), _FAILURES_BYTES, "failure")
+        _stack(finding_cards, len(findings), _FINDINGS_BYTES, "finding")
+        + _stack(failure_cards, len(failures), _FAILURES_BYTES, "failure")
         + (_first_nan(first_nan, recording.cell) if first_nan else "")
         + _stack(notice_cards, len(notices), _NOTICES_BYTES, "notice")
     )
@@ -100,6 +109,17 @@ def _card(kind: str, colour: str, body: str, aside: str = "") -> str:
         f'<div style="flex-grow:1;width:300px;min-width:0;{limit}overflow-wrap:break-word">'
         f"{body}</div>{aside}</div>"
     )
+
+
+def _finding(finding: Finding, here: str | None) -> str:
+    colour, sign = _SEVERITIES[finding.severity], status.FINDING_SIGNS[finding.severity]
+    title, body = status.finding_parts(finding)
+    tag = f'<span style="display:inline-block;{MUTED}">{escape(finding.code)}</span>'
+    rows = [f'<b style="color:{colour}">{sign}</b> <b>{prose(title)}</b>&ensp;{tag}']
+    rows += [prose(line, 1000) for line in body]
+    if finding.source is not None:
+        rows.append(source_html(finding.source, here))
+    return _card("finding", colour, "".join(f"<div>{row}</div>" for row in rows))
 
 
 def _failure(failure: Failure, recording: Recording) -> str:
@@ -145,12 +165,12 @@ def _first_nan(first: FirstNaN, here: str | None) -> str:
 
 
 def _training(recording: Recording) -> str:
-    if (findings := recording.training) is None:
+    if (verdicts := recording.training) is None:
         return ""
-    table = training_html(findings)
+    table = training_html(verdicts)
     if saved_size(table) > _TRAINING_BYTES:  # The same as text takes a tenth of the room.
         lines = within(
-            _TRAINING_BYTES, (escape(line) + "\n" for line in training_text(findings).splitlines())
+            _TRAINING_BYTES, (escape(line) + "\n" for line in training_text(verdicts).splitlines())
         )
         return f'<pre style="{MONO};max-height:320px;overflow:auto">{"".join(lines)}</pre>'
     return f'<div class="{NO_MATH}">{table}</div>'

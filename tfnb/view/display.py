@@ -77,7 +77,9 @@ class _View:
         self._closed = threading.Event()
 
     def is_empty(self) -> bool:
-        return not (self.recording.prints or self.recording.series or self.recording.poll)
+        """Whether there is nothing for a panel to show."""
+        recording = self.recording
+        return not (recording.prints or recording.series or recording.history or recording.poll)
 
     def wants_panel(self) -> bool:
         return self.may_open and not self.is_empty()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import base64
 import html
 import json
+import re
 from collections.abc import Iterable
 
 from tfnb.record.wording import printable
@@ -21,6 +22,7 @@ MONO = "font-family:monospace;font-size:12px;background-color:transparent;color:
 WRAPPED = "white-space:pre-wrap;overflow-wrap:break-word"
 ROW = "display:flex;flex-wrap:wrap;align-items:flex-start"
 NO_MATH = "mathjax_ignore tex2jax_ignore"  # Or MathJax would typeset what lies between two `$`.
+_QUOTED = re.compile("`([^`]+)`")
 
 
 def escape(text: str, limit: int = 300) -> str:
@@ -30,6 +32,11 @@ def escape(text: str, limit: int = 300) -> str:
 
 def code(text: str, limit: int = 300) -> str:
     return f'<code style="{MONO};{WRAPPED}">{escape(text, limit)}</code>'
+
+
+def prose(text: str, limit: int = 300) -> str:
+    """A sentence, in which what stands between backticks is code."""
+    return _QUOTED.sub(rf'<code style="{MONO}">\1</code>', escape(text, limit))
 
 
 def muted(markup: str) -> str:

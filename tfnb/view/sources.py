@@ -17,6 +17,7 @@ from tfnb.record.source import Source, in_cell
 from tfnb.record.wording import printable
 from tfnb.view.frontend import execution_count
 from tfnb.view.markup import BLUE, code, escape, muted, saved_size
+from tfnb.view.status import finding_parts
 
 TEXT_LIMIT = 200  # Of a longer line, the extension compares this much.
 _MARKS_BYTES = 25_000
@@ -72,6 +73,9 @@ def marks(recording: Recording) -> list[Mark]:
 
 
 def _remarks(recording: Recording) -> Iterator[tuple[Source | None, Severity, str]]:
+    for finding in recording.all_findings():
+        severity: Severity = "failure" if finding.severity == "error" else "notice"
+        yield finding.source, severity, finding_parts(finding)[0].replace("`", "")
     failures = recording.failures[:]
     for failure in failures:
         yield failure.source, "failure", failure.explanation.headline or str(failure)

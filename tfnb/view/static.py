@@ -61,7 +61,7 @@ def static_report(recording: Recording, *, charts: bool = True, density: float =
             pictures = _pictures(recording, all_series, room, density)
     if len(recording.notices) > notices:
         header = _header(recording)
-    frame = f";border:{RULE};border-radius:6px;padding:6px 12px" if table or log else ""
+    frame = f";border:{RULE};border-radius:6px;padding:6px 12px" if table or log or recording.history else ""
     style = f"font-size:13px;line-height:1.5;box-sizing:border-box;width:100%{frame}"
     return f'<div class="tfnb-report {NO_MATH}" style="{style}">{header}{table}{pictures}{log}</div>'
 

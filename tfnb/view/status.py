@@ -5,35 +5,52 @@ from __future__ import annotations
 from itertools import zip_longest
 
 from tfnb.record.failure import Failure
+from tfnb.record.finding import Finding, Severity
 from tfnb.record.recording import FirstNaN, Outcome, Recording
 from tfnb.record.wording import element, index_text, number, plural
 
 _SIGNS: dict[Outcome, str] = {"running": "●", "finished": "✓", "failed": "✗", "interrupted": "■"}
+FINDING_SIGNS: dict[Severity, str] = {"error": "✗", "warning": "⚠", "note": "ⓘ"}
 _OFFENDERS = 8
+_BODY_LINES = 12
 
 
 def outcome_text(recording: Recording) -> str:
     cause = f" with {recording.error}" if recording.outcome == "failed" and recording.error else ""
-    sign = "⚠" if finished_badly(recording) else _SIGNS[recording.outcome]
+    severity = how_badly(recording)
+    sign = FINDING_SIGNS[severity] if severity else _SIGNS[recording.outcome]
     return f"{sign} {recording.outcome}{cause}"
 
 
-def finished_badly(recording: Recording) -> bool:
-    """Whether the run came to its end, but with a failed check or a NaN on the way."""
-    return recording.outcome == "finished" and bool(recording.failures or recording.first_nan)
+def how_badly(recording: Recording) -> Severity | None:
+    """For a run that came to its end, but with a finding, a failed check or a NaN on the way."""
+    if recording.outcome != "finished":
+        return None
+    if any(finding.severity == "error" for finding in recording.problems):
+        return "error"
+    return "warning" if recording.problems or recording.failures or recording.first_nan else None
 
 
 def status_facts(recording: Recording) -> list[str]:
     """What follows the outcome on the status line."""
     all_series = recording.all_series()
-    facts = [plural(len(recording.failures), "failed check")] if recording.failures else []
+    steps = max((series[-1].step + 1 for series in recording.all_history()), default=0)
+    counts = {"step": steps, "problem": len(recording.problems), "failed check": len(recording.failures)}
+    facts = [plural(count, noun) for noun, count in counts.items() if count]
     if all_series:
         facts.append(f"{len(all_series):,} series")
-    facts.append(plural(recording.prints, "print") if recording.prints else "no tensors printed")
+    if recording.prints or not steps:
+        facts.append(plural(recording.prints, "print") if recording.prints else "no tensors printed")
     kept, seen = sum(map(len, all_series)), sum(series.count for series in all_series)
     if kept < seen - (recording.outcome == "running"):  # One may be on its way in.
         facts.append(f"{kept:,} of {seen:,} tensors kept")
     return [*facts, _duration(recording.seconds)]
+
+
+def finding_parts(finding: Finding) -> tuple[str, list[str]]:
+    """Its headline, and the lines of its body."""
+    title, *body = finding.message.split("\n")
+    return title, [line for line in body if line.strip()][:_BODY_LINES]
 
 
 def headline(failure: Failure) -> str:

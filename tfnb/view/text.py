@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from textwrap import indent
 
 from tfnb.record.failure import Failure
+from tfnb.record.finding import Finding
 from tfnb.record.recording import Recording
 from tfnb.record.series import Series
 from tfnb.record.source import Source
@@ -14,6 +15,7 @@ from tfnb.view import status
 from tfnb.view.badges import prints_text, problems_first, signature
 from tfnb.view.digest import STATISTICS, log_ends, newest_with_value, statistics, table_badge
 from tfnb.view.faults import guarded
+from tfnb.view.history import history_text
 from tfnb.view.markup import within
 from tfnb.view.ranges import range_text, tensorboard_warning
 from tfnb.view.sources import source_text
@@ -27,12 +29,13 @@ _LOG_LINES, _LOG_LINES_ALONE = 5, 20  # At each end; more if the log is all ther
 
 def text_report(recording: Recording) -> str:
     body: list[str] = []
-    for section in (_table, _images, _training, _log):
+    for section in (history_text, _table, _images, _training, _log):
         with guarded(recording, "writing the text report"):
             if lines := _bounded(list(section(recording)), "lines"):
                 body += ["", *lines]
     head = [" · ".join([printable(status.outcome_text(recording)), *status.status_facts(recording)])]
     with guarded(recording, "writing the text report"):
+        head += _bounded([_finding(finding, recording) for finding in recording.all_findings()], "findings")
         head += _bounded([_failure(failure, recording) for failure in recording.failures[:]], "failures")
         head += _first_nan(recording)
     notices = [
@@ -52,6 +55,13 @@ def _line(source: Source | None, recording: Recording, prefix: str = "") -> str:
         return ""
     where = f"{prefix}{source_text(source, recording.cell)}: {source.text}".removesuffix(": ")
     return f"\n    {printable(where)}"
+
+
+def _finding(finding: Finding, recording: Recording) -> str:
+    title, body = status.finding_parts(finding)
+    lines = [f"{status.FINDING_SIGNS[finding.severity]} {printable(title)} ({printable(finding.code)})"]
+    lines += [f"    {printable(line, 1000)}" for line in body]
+    return "\n".join(lines) + _line(finding.source, recording)
 
 
 def _failure(failure: Failure, recording: Recording) -> str:

@@ -56,27 +56,27 @@ class TrainingReport(Verdicts):
         return training_html(self)
 
 
-def training_text(findings: Verdicts) -> str:
+def training_text(verdicts: Verdicts) -> str:
     """The report for a terminal."""
-    groups = _groups(findings)
+    groups = _groups(verdicts)
     table = iter(_TABLE.lines([_cells(row) for group in groups for row in group.rows]))
-    lines = [_headline(findings), *_remarks(findings), *islice(table, 1)]
+    lines = [_headline(verdicts), *_remarks(verdicts), *islice(table, 1)]
     for group in groups:
         lines += [*islice(table, len(group.rows)), *(f"    {note}" for note in _notes(group))]
     return "\n".join(lines)
 
 
-def training_html(findings: Verdicts) -> str:
+def training_html(verdicts: Verdicts) -> str:
     """The report for a notebook."""
-    groups = _groups(findings)
+    groups = _groups(verdicts)
     healthy = [group for group in groups if group.rows[0].verdict == "changed"]
-    count = sum(row.verdict == "changed" for row in findings.rows)
+    count = sum(row.verdict == "changed" for row in verdicts.rows)
     if count > OPEN_ROWS:
         tables = _table(groups[: -len(healthy)]) + folded(f"{count:,} variables changed", _table(healthy))
     else:
         tables = _table(groups)
-    remarks = "".join(f"<div>{escape(remark, 1000)}</div>" for remark in _remarks(findings))
-    return verdict_card(findings.ok, _headline(findings), remarks + tables)
+    remarks = "".join(f"<div>{escape(remark, 1000)}</div>" for remark in _remarks(verdicts))
+    return verdict_card(verdicts.ok, _headline(verdicts), remarks + tables)
 
 
 def updates_text(ran: Mapping[str, bool]) -> str:
@@ -99,25 +99,26 @@ def _updates_headline(ran: Mapping[str, bool]) -> str:
     return f"The train op runs {sum(ran.values()):,} of {plural(len(ran), 'update op')}."
 
 
-def _headline(findings: Verdicts) -> str:
-    counts = Counter(row.verdict for row in findings.rows)
+def _headline(verdicts: Verdicts) -> str:
+    counts = Counter(row.verdict for row in verdicts.rows)
     tally = ", ".join(f"{counts[verdict]:,} {word}" for verdict, word in _WORDS.items() if counts[verdict])
-    steps = "" if findings.steps is None else f", {plural(findings.steps, 'step')}"
+    steps = "" if verdicts.steps is None else f", {plural(verdicts.steps, 'step')}"
     return f"Training{steps}: {tally or 'no variable to report on'}"
 
 
-def _remarks(findings: Verdicts) -> list[str]:
-    remarks = [findings.remark] if findings.remark else []
-    if bad := findings.first_nonfinite_gradient:
-        remarks.insert(0, f"The gradient of {bad.name} was the first to be non-finite, at step {bad.step:,}.")
+def _remarks(verdicts: Verdicts) -> list[str]:
+    remarks = [verdicts.remark] if verdicts.remark else []
+    if bad := verdicts.first_nonfinite_gradient:
+        first = f"The gradient of {bad.name} was the first to be" if bad.alone else "Gradients were first"
+        remarks.insert(0, f"{first} non-finite{',' * bad.alone} at step {bad.step:,}.")
     return remarks
 
 
-def _groups(findings: Verdicts) -> list[_Group]:
+def _groups(verdicts: Verdicts) -> list[_Group]:
     groups = []
     for verdict in _WORDS:
         by_cause: dict[str, list[VariableVerdict]] = {}
-        for row in findings.rows:
+        for row in verdicts.rows:
             if row.verdict == verdict:
                 by_cause.setdefault(row.cause, []).append(row)
         room = MAX_ROWS

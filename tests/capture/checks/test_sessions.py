@@ -128,3 +128,19 @@ def test_a_callable_gives_a_card_too(session):
         with pytest.raises(Invalid):
             call()
     assert [(card.message, card.occurrences) for card in run.failures] == [("batch", 1)]
+
+
+@pytest.mark.parametrize("fetched", ["its result", "its op", "both ends"])
+def test_keep_going_passes_a_check_of_what_is_fed(session, fetched):
+    x, fed = v1.placeholder(tf.float32), np.float32([1, np.inf])
+    checked = tf.debugging.check_numerics(x, "x")
+    doubled = tf.debugging.assert_all_finite(checked * 2, "doubled")
+    with tfnb.capture(keep_going=True) as run:
+        if fetched == "its result":
+            result = session.run(checked, {x: fed})
+            assert (result.tolist(), np.shares_memory(result, fed)) == ([1, np.inf], False)
+        elif fetched == "its op":
+            session.run(doubled.op, {x: fed})
+        else:
+            assert np.array(session.run([checked, doubled], {x: fed})).tolist() == [[1, np.inf], [2, np.inf]]
+    assert [failure.message for failure in run.failures] == ["x", "doubled"][: 1 + (fetched != "its result")]

@@ -29,10 +29,12 @@ class Decoder(Feed):
         self._handlers: dict[str, Callable[[Json, bytearray], None]] = {
             "series": self._on_series,
             "print": self._on_print,
+            "history": self._on_history,
             "value": self._on_value,
             "gap": self._on_gap,
             "failure": self._on_failure,
             "notice": self._on_notice,
+            "finding": self._on_finding,
             "training": self._on_training,
             "progress": self._on_progress,
             "end": self._on_end,
@@ -70,24 +72,18 @@ class Decoder(Feed):
         tick = self.printed(entry["text"], entry["tick"])
         for fields in entry["records"]:
             series = self._series[fields["series"]]
-            record = Record(
-                index=fields["index"],
-                step=fields["step"],
-                shape=tuple(fields["shape"]),
-                dtype=fields["dtype"],
-                stats=schema.load_stats(fields["stats"]),
-                value=_value(fields["value"], data) if "value" in fields else None,
-                hash=int(fields["hash"]) if "hash" in fields else None,
-                tick=tick,
-                time=fields["time"],
-                sketch=Sketch.from_bytes(bytes(_cut(fields["sketch"], data))) if "sketch" in fields else None,
-            )
+            record = _record(fields, data, tick)
             if series in self._waiting:
                 self.recorder.keep(series, self._waiting.pop(series))
             if record.sketch is None:
                 self.recorder.keep(series, record)
             else:
                 self._waiting[series] = record
+
+    def _on_history(self, entry: Json, data: bytearray) -> None:
+        for fields in entry["records"]:
+            record = _record(fields, data, self.recorder.recording.prints)
+            self.recorder.keep_history(self.name(fields["name"]), record)
 
     def _on_value(self, entry: Json, data: bytearray) -> None:
         record = self._waiting.get(series := self._series[entry["series"]])
@@ -114,10 +110,14 @@ class Decoder(Feed):
         notice = schema.load_notice(entry)
         self.recorder.notice(notice.code, self.said(notice.message), notice.source)
 
+    def _on_finding(self, entry: Json, data: bytearray) -> None:
+        finding = schema.load_finding(entry, partial(_value, data=data))
+        self.recorder.find(self.name(entry["topic"]), replace(finding, message=self.said(finding.message)))
+
     def _on_training(self, entry: Json, data: bytearray) -> None:
         earlier = self.recorder.recording.training
         if not self.place or earlier is None or earlier.ok:  # Bad news stays.
-            self.recorder.conclude(schema.load_findings(entry))
+            self.recorder.conclude(schema.load_verdicts(entry))
 
     def _on_progress(self, entry: Json, data: bytearray) -> None:
         self.prints = max(self.prints, entry["prints"])
@@ -126,6 +126,23 @@ class Decoder(Feed):
 
     def _on_end(self, entry: Json, data: bytearray) -> None:
         self.outcome, self.error, self.ended = entry["outcome"], entry["error"], entry["ended"]
+
+
+def _record(fields: Json, data: bytearray, tick: int) -> Record:
+    return Record(
+        index=fields["index"],
+        step=fields["step"],
+        shape=tuple(fields["shape"]),
+        dtype=fields["dtype"],
+        stats=schema.load_stats(fields["stats"]),
+        value=_value(fields["value"], data) if "value" in fields else None,
+        hash=int(fields["hash"]) if "hash" in fields else None,
+        tick=tick,
+        time=fields["time"],
+        sketch=Sketch.from_bytes(bytes(_cut(fields["sketch"], data))) if "sketch" in fields else None,
+        train_step=fields.get("train_step"),
+        phase=fields.get("phase"),
+    )
 
 
 def _value(fields: Json, data: bytearray) -> Array | None:

@@ -15,11 +15,15 @@ from tfnb.files.events.container import Outlet
 from tfnb.files.events.layout import new_file, this_worker
 from tfnb.files.events.schema import Array, Header, Json
 from tfnb.record.failure import Failure
+from tfnb.record.finding import Finding
 from tfnb.record.notice import Notice
 from tfnb.record.recording import Recording
+from tfnb.record.retention import value_bytes
 from tfnb.record.series import Record, Series
 from tfnb.record.verdicts import Verdicts
 from tfnb.stats import sketch_of
+
+BATCH_BYTES = 32_000_000  # A finding's batch is stored if it is no larger.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +49,7 @@ class Encoder:
         self._counts: dict[Series, int] = {}
         self._failures: list[Failure] = []
         self._notices: set[Notice] = set()
+        self._findings: dict[str, Finding] = {}
         self._training: Verdicts | None = None
         try:
             self.outlet.add("run", schema.dump_header(header))
@@ -63,12 +68,19 @@ class Encoder:
 
     def print(self, tick: int, text: str, items: Sequence[Item]) -> None:
         numbers = [self.series(item.series) for item in items]  # No entry may come between data and its own.
-        records = [self._record(number, item) for number, item in zip(numbers, items, strict=True)]
+        records = [{"series": n, **self._record(item)} for n, item in zip(numbers, items, strict=True)]
         self.outlet.add("print", {"tick": tick, "text": text, "records": records})
         if text:
             self.boards.log.write(tick, text)
         for item in items:
+            self._counts[item.series] = max(self._counts.get(item.series, 0), item.record.index + 1)
             self.boards.draw(item.series, item.record, item.value, item.store)
+
+    def history(self, items: Sequence[Item]) -> None:
+        records = [{"name": item.series.name, **self._record(item)} for item in items]
+        self.outlet.add("history", {"records": records})
+        for item in items:
+            self.boards.draw(Series(f"history/{item.series.name}"), item.record, item.value, False)
 
     def gap(self, lines: int) -> None:
         self.outlet.add("gap", {"lines": lines})
@@ -91,9 +103,13 @@ class Encoder:
             if notice not in self._notices:
                 self._notices.add(notice)
                 add("notice", schema.dump_notice(notice))
+        for topic, finding in recording.findings.copy().items():
+            if finding is not self._findings.get(topic):
+                self._findings[topic] = finding
+                add("finding", {"topic": topic, **schema.dump_finding(finding, self._batch(finding))})
         if (training := recording.training) is not None and training is not self._training:
             self._training = training
-            add("training", schema.dump_findings(training))
+            add("training", schema.dump_verdicts(training))
         counts = [
             (series, series.count) for series in self._ids if series.count > self._counts.get(series, 0)
         ]
@@ -121,11 +137,13 @@ class Encoder:
         siblings.append(series)
         return parts
 
-    def _record(self, number: int, item: Item) -> Json:
+    def _batch(self, finding: Finding) -> list[Json | None]:
+        batch = finding.origin.batch if finding.origin else []
+        return [self._value(array) for array in batch] if sum(map(value_bytes, batch)) <= BATCH_BYTES else []
+
+    def _record(self, item: Item) -> Json:
         record = item.record
-        self._counts[item.series] = max(self._counts.get(item.series, 0), record.index + 1)
-        fields = {
-            "series": number,
+        fields: Json = {
             "index": record.index,
             "step": record.step,
             "time": record.time,
@@ -133,6 +151,8 @@ class Encoder:
             "dtype": record.dtype,
             "stats": schema.dump_stats(record.stats),
         }
+        if record.phase is not None:
+            fields |= {"train_step": record.train_step, "phase": record.phase}
         if record.hash is not None:
             fields["hash"] = str(record.hash)  # Many JSON readers stop at 53 bits.
         if item.store and (stored := self._value(item.value)) is not None:

@@ -45,7 +45,7 @@ class Limits(NamedTuple):
 
 
 class _Queued(NamedTuple):
-    tick: int
+    tick: int | None  # None for a step of the history.
     text: str
     records: Sequence[Print]
     values: list[Array | None]
@@ -89,7 +89,10 @@ class StreamingJournal:
             elif time.monotonic() - moved > self._limits.stall_seconds:
                 self._stalled_at = done
 
-    def printed(self, tick: int, text: str, records: Sequence[Print]) -> None:
+    def reported(self, records: Sequence[Print]) -> None:
+        self.printed(None, "", records)
+
+    def printed(self, tick: int | None, text: str, records: Sequence[Print]) -> None:
         now = time.monotonic()
         if self._stopped or (self._done == self._stalled_at and self._behind(now)):
             self._missed += 1
@@ -163,9 +166,11 @@ class StreamingJournal:
         for _ in range(count):
             queued = self._queue.popleft()
             pairs = zip(queued.records, queued.values, strict=True)
-            self._encoder.print(
-                queued.tick, queued.text, [self._sampler.item(*one, value) for one, value in pairs]
-            )
+            if queued.tick is None:
+                self._encoder.history([Item(*one, value) for one, value in pairs])
+            else:
+                items = [self._sampler.item(*one, value) for one, value in pairs]
+                self._encoder.print(queued.tick, queued.text, items)
             self._done += queued.weight
             if time.monotonic() > deadline:
                 break

@@ -7,6 +7,7 @@ passes over fields that it does not know, and a field added later must have a de
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfnb.record.failure import Element, Explanation, Failure, Spread
+from tfnb.record.finding import Finding, Origin
 from tfnb.record.notice import Notice
 from tfnb.record.options import DEFAULT_MEMORY, Options
 from tfnb.record.recorder import dtype_name
@@ -210,8 +212,33 @@ def load_failure(data: Json) -> Failure:
     )
 
 
-def dump_findings(findings: Verdicts) -> Json:
-    bad = findings.first_nonfinite_gradient
+def dump_finding(finding: Finding, batch: list[Json | None]) -> Json:
+    """`batch` holds the stored values of its origin's."""
+    return {
+        "code": finding.code,
+        "severity": finding.severity,
+        "message": finding.message,
+        "step": finding.step,
+        "layer": finding.layer,
+        "source": dump_source(finding.source),
+        "origin": finding.origin and _dump_origin(finding.origin, batch),
+    }
+
+
+def load_finding(data: Json, load_value: Callable[[Json], Array | None]) -> Finding:
+    return Finding(
+        code=data["code"],
+        severity=data["severity"],
+        message=data["message"],
+        step=data["step"],
+        layer=data["layer"],
+        source=load_source(data["source"]),
+        origin=data["origin"] and _load_origin(data["origin"], load_value),
+    )
+
+
+def dump_verdicts(verdicts: Verdicts) -> Json:
+    bad = verdicts.first_nonfinite_gradient
     rows = [
         {
             "name": row.name,
@@ -221,17 +248,17 @@ def dump_findings(findings: Verdicts) -> Json:
             "relative": dump_float(row.relative),
             "cause": row.cause,
         }
-        for row in findings.rows
+        for row in verdicts.rows
     ]
     return {
         "rows": rows,
-        "steps": findings.steps,
-        "first_nonfinite_gradient": bad and {"step": bad.step, "name": bad.name},
-        "remark": findings.remark,
+        "steps": verdicts.steps,
+        "first_nonfinite_gradient": bad and {"step": bad.step, "name": bad.name, "alone": bad.alone},
+        "remark": verdicts.remark,
     }
 
 
-def load_findings(data: Json) -> Verdicts:
+def load_verdicts(data: Json) -> Verdicts:
     bad = data["first_nonfinite_gradient"]
     rows = tuple(
         VariableVerdict(
@@ -244,11 +271,32 @@ def load_findings(data: Json) -> Verdicts:
         )
         for row in data["rows"]
     )
-    return Verdicts(rows, data["steps"], bad and BadGradient(bad["step"], bad["name"]), data["remark"])
+    first = bad and BadGradient(bad["step"], bad["name"], bad.get("alone", True))
+    return Verdicts(rows, data["steps"], first, data["remark"])
 
 
 def _source(data: Json) -> Source:
     return Source(data["file"], data["line"], data["text"], data["cell"])
+
+
+def _dump_origin(origin: Origin, batch: list[Json | None]) -> Json:
+    return {
+        "phase": origin.phase,
+        "op": origin.op,
+        "index": None if origin.index is None else list(map(int, origin.index)),
+        "values": [_dump_element(np.asarray(value).item()) for value in origin.values],
+        "batch": batch,
+    }
+
+
+def _load_origin(data: Json, load_value: Callable[[Json], Array | None]) -> Origin:
+    """A batch is whole or empty, because its arrays are known by their places."""
+    arrays = [array for value in data["batch"] if value and (array := load_value(value)) is not None]
+    index = None if data["index"] is None else tuple(data["index"])
+    values: Any = tuple(map(_load_element, data["values"]))
+    return Origin(
+        data["phase"], data["op"], index, values, arrays if len(arrays) == len(data["batch"]) else []
+    )
 
 
 def _dump_spread(spread: Spread) -> Json:

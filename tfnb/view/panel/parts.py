@@ -15,6 +15,7 @@ from tfnb.record.series import Series
 from tfnb.view.badges import problems_first
 from tfnb.view.cards import header_html
 from tfnb.view.digest import most_telling
+from tfnb.view.history import Curves
 from tfnb.view.panel.detail import Detail, describe_fault
 from tfnb.view.panel.listing import Listing
 from tfnb.view.panel.log import log_part
@@ -30,6 +31,7 @@ class Parts:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self._listing = Listing()
+        self._history = Curves()
         self._details: dict[Series, Detail] = {}  # The most recently used is last.
         self._turns = count()
         self._ranked: list[Series] = []
@@ -45,7 +47,7 @@ class Parts:
         chosen = recording.series.get(request.series or "") or _opening(recording)
         self.complete = seconds is not None
         builders: dict[str, Callable[[], Any]] = {
-            "head": lambda: _head(recording),
+            "head": lambda: _head(recording, self._history),
             "listing": lambda: self._listing.part(ranked, request),
             "log": lambda: log_part(recording, request),
             "detail": lambda: self._detail(chosen, request, seconds) if chosen else None,
@@ -69,14 +71,14 @@ class Parts:
         return part
 
 
-def _head(recording: Recording) -> dict[str, Any]:
+def _head(recording: Recording, history: Curves) -> dict[str, Any]:
     ticks, opening = {}, None
     if (first := recording.first_nan) is not None:
         ticks = {record.index: record.tick for record in (first.record, first.last_good) if record}
         shown = most_telling(first.series)
         if recording.outcome != "running" and shown is not first.series[-1]:
             opening = shown.tick
-    return {"html": header_html(recording), "ticks": ticks, "opening": opening}
+    return {"html": header_html(recording, history), "ticks": ticks, "opening": opening}
 
 
 def _opening(recording: Recording) -> Series | None:

@@ -1,0 +1,157 @@
+"""Listens to the training loops of Keras 3 and `tf_keras`, and imports neither, nor TensorFlow.
+
+A wrapper around the training function would be on the stack while the user's model is traced, and so in the
+stack trace of every op and in the text of every error. A callback would show in the user's list, and would
+run either late, on another thread, or at the price of Keras's asynchronous dispatch. So these hooks do their
+work as an attribute is looked up, and have returned by the time that it is called.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial, reduce, wraps
+from typing import Any, Protocol
+
+from tfnb._tf.hooks import hook
+
+_LOOPS = ("fit", "train_on_batch")  # These look the training function up only to call it.
+
+
+class Listener(Protocol):
+    """Is told how training goes, on the thread that trains. It must not raise."""
+
+    def calling(self, model: Any, fitting: bool) -> None:
+        """The training function is about to be called, by `fit` or else by `train_on_batch`."""
+
+    def returned(self, logs: Any) -> None:
+        """That call has returned."""
+
+    def raised(self) -> None:
+        """That call has raised."""
+
+    def validating(self, begun: bool) -> None:
+        """The validation within a `fit` begins or ends."""
+
+    def epoch_ended(self, model: Any, logs: Mapping[str, Any]) -> None:
+        """`logs` has the results of validation too."""
+
+    def fit_ended(self, model: Any) -> None:
+        """It ran to its end, or a callback stopped it."""
+
+
+@contextmanager
+def listening(keras: Any, listener: Callable[[], Listener | None]) -> Iterator[None]:
+    """Hook the package `keras`. `listener` gives whoever is to be told at each moment."""
+    loops, lists = _Loops(listener), keras.callbacks.CallbackList
+    with ExitStack() as hooks:
+        if keras.backend.backend() == "tensorflow":
+            function = _TrainFunction(loops.observed)
+            hooks.enter_context(hook(keras.Model, "train_function", lambda _: function, new=True))
+            hooks.enter_context(hook(keras.callbacks.History, "on_epoch_end", loops.ending_epoch))
+            for name, tell in (
+                ("on_train_begin", loops.fits.add),
+                ("on_test_begin", loops.test_begins),
+                ("on_test_end", loops.test_ends),
+                ("on_train_end", loops.fit_ends),
+            ):
+                hooks.enter_context(hook(lists, name, partial(_Method, tell)))
+        yield
+
+
+class _Loops:
+    """Turns look-ups into calls of the listener. Only its garbage tells of a call that has raised."""
+
+    def __init__(self, listener: Callable[[], Listener | None]) -> None:
+        self.fits = weakref.WeakSet[Any]()  # The list of callbacks of each.
+        self._listener = listener
+        self._validation: weakref.ref[Any] | None = None
+
+    def observed(self, model: Any, function: Any, caller: str) -> Any:
+        if caller not in _LOOPS or function is None or (listener := self._listener()) is None:
+            return function
+
+        def before(batches: Any) -> Any:
+            listener.calling(model, caller == "fit")
+            return batches
+
+        def after(logs: Any) -> Any:
+            unfinished.detach()
+            listener.returned(logs)
+            return logs
+
+        call = partial(reduce, operator.matmul, (_Stage(before), _Stage(function), _Stage(after)))
+        unfinished = weakref.finalize(call, listener.raised)
+        return call
+
+    def test_begins(self, callbacks: Any) -> None:
+        if callbacks in self.fits and (listener := self._listener()) is not None:
+            self._validation = weakref.ref(callbacks, lambda _: listener.validating(False))
+            listener.validating(True)
+
+    def test_ends(self, callbacks: Any) -> None:
+        if callbacks in self.fits and (listener := self._listener()) is not None:
+            self._validation = None
+            listener.validating(False)
+
+    def fit_ends(self, callbacks: Any) -> None:
+        self.fits.discard(callbacks)
+        if (listener := self._listener()) is not None:
+            listener.fit_ended(getattr(callbacks, "model", None))
+
+    def ending_epoch(self, original: Callable[..., None]) -> Callable[..., None]:
+        @wraps(original)  # `History` calls none of the user's code, so a wrapper does no harm here.
+        def on_epoch_end(history: Any, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
+            original(history, epoch, logs)
+            if (listener := self._listener()) is not None:
+                listener.epoch_ended(history.model, logs or {})
+
+        return on_epoch_end
+
+
+class _Stage:
+    """`x @ _Stage(f)` is `f(x)` with no Python frame between, so `reduce` can chain functions unseen."""
+
+    __rmatmul__ = property(operator.attrgetter("function"))
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
+
+class _Method:
+    """A method that tells of each look-up on an instance."""
+
+    def __init__(self, tell: Callable[[Any], None], method: Any) -> None:
+        self._tell, self._method = tell, method
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is not None:
+            self._tell(instance)
+        return self._method.__get__(instance, owner)
+
+
+class _TrainFunction:
+    """Each model's `train_function`, which stays in the model's own dictionary."""
+
+    def __init__(self, observed: Callable[[Any, Any, str], Any]) -> None:
+        self._observed = observed
+
+    def __get__(self, model: Any, owner: type) -> Any:
+        if model is None:
+            return self
+        return self._observed(model, self._stored(model), sys._getframe(1).f_code.co_name)
+
+    def __set__(self, model: Any, function: Any) -> None:
+        vars(model)["train_function"] = function
+
+    def __delete__(self, model: Any) -> None:
+        self._stored(model)
+        del vars(model)["train_function"]
+
+    def _stored(self, model: Any) -> Any:
+        if "train_function" not in vars(model):
+            raise AttributeError("train_function")
+        return vars(model)["train_function"]

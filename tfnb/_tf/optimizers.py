@@ -1,0 +1,64 @@
+"""Reads the optimizers of Keras 3 and `tf_keras`, cheaply enough for every step.
+
+The results are tensors, which can stay on their device until a batch of them is wanted.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+
+_HARMLESS = ("Assert", "If", "Case", "While", "StatefulPartitionedCall")  # What these call is looked at.
+
+
+class Scheduled(NamedTuple):
+    """A learning rate that is `schedule(iteration)`. To ask the optimizer would take a millisecond."""
+
+    schedule: Any
+    iteration: Any
+
+
+def scales_loss(optimizer: Any) -> bool:
+    return hasattr(optimizer, "inner_optimizer")
+
+
+def learning_rate(optimizer: Any) -> Any:
+    """The rate of the next step: a tensor, a number, `Scheduled`, or None if it is a plain function."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    legacy = getattr(inner, "_hyper", None)
+    rate = getattr(inner, "_learning_rate", None) if legacy is None else legacy.get("learning_rate")
+    if not callable(rate):
+        return _now(rate)
+    return Scheduled(rate, iterations(inner)) if hasattr(rate, "get_config") else None
+
+
+def loss_scale(optimizer: Any) -> Any:
+    """What the next step's loss is multiplied by, or None."""
+    if not scales_loss(optimizer):
+        return None
+    if hasattr(optimizer, "loss_scale"):
+        return optimizer.loss_scale
+    return _now(getattr(optimizer, "dynamic_scale", optimizer.initial_scale))
+
+
+def iterations(optimizer: Any) -> Any:
+    """How many gradients it has taken, accumulated ones included. None if it has not begun to count."""
+    return _now(getattr(optimizer, "_iterations", None))
+
+
+def is_pure(function: Any) -> bool:
+    """Whether a concrete function neither prints, nor draws random numbers, nor uses a variable."""
+    graph = function.graph.as_graph_def()
+    nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+    signatures = filter(None, (op_def_registry.get(node.op) for node in nodes if node.op not in _HARMLESS))
+    return not any(signature.is_stateful for signature in signatures)
+
+
+def _now(variable: Any) -> Any:
+    variable = getattr(variable, "_value", variable)
+    variable = getattr(variable, "_primary", variable)
+    if not isinstance(variable, tf.Variable):
+        return variable
+    return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)

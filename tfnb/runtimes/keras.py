@@ -1,0 +1,57 @@
+"""The runtime for Keras's own loops, `fit` and `train_on_batch`. It needs no twin, and no flag.
+
+It imports neither Keras nor TensorFlow: either may be half loaded when the other arrives.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from tfnb._tf.keras import listening
+from tfnb.record.recorder import Recorder
+from tfnb.transports.sink import Sink
+
+if TYPE_CHECKING:
+    from tfnb.runtimes.history import Follower
+
+PACKAGES = ("keras", "tf_keras")
+
+
+class Keras:
+    """Gives each capture in which Keras trains a `Follower`."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._followers: dict[Recorder, Follower] = {}
+        self._interested: dict[Recorder, Callable[[Any], None]] = {}
+
+    def following(self, package: str) -> AbstractContextManager[None]:
+        """Hook one of `PACKAGES`, which has been imported."""
+        return listening(sys.modules[package], self._follower)
+
+    @contextmanager
+    def introducing(self, recorder: Recorder, meet: Callable[[Any], None]) -> Iterator[None]:
+        """Within the block, call `meet(model)` before each call of a training function in this capture."""
+        self._interested[recorder] = meet
+        try:
+            yield
+        finally:
+            del self._interested[recorder]
+
+    def settle(self, recorder: Recorder) -> None:
+        """A capture is ending: record what is pending, and forget it."""
+        if (follower := self._followers.pop(recorder, None)) is not None:
+            follower.close()
+
+    def _follower(self) -> Follower | None:
+        if (recorder := self._sink.recorder) is None or not sys.modules["tensorflow"].executing_eagerly():
+            return None
+        if recorder not in self._followers:
+            with recorder.guard("following Keras"):
+                from tfnb.runtimes.history import Follower
+
+                self._followers[recorder] = Follower(recorder, self._interested.get(recorder))
+        return self._followers.get(recorder)
