@@ -6,10 +6,9 @@ import os
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 from tfnb._tf.frames import names_in
 from tfnb.record.options import parse_options, with_keywords
@@ -17,18 +16,10 @@ from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Recording
 from tfnb.run import Run
 from tfnb.runtimes.hub import HUB
-from tfnb.runtimes.watch import watch
+from tfnb.runtimes.watch import Named, Namespace, Watched, watch
 from tfnb.stats import native
 
 _latest: deque[Run] = deque(maxlen=1)  # What `last_run` gives.
-
-
-@dataclass(frozen=True, slots=True)
-class Watched:
-    """A model to watch. `find` gives `None` for as long as it does not exist."""
-
-    name: str
-    find: Callable[[], object]
 
 
 def capture(
@@ -48,8 +39,8 @@ def capture(
 ) -> AbstractContextManager[Run]:
     """Capture what TensorFlow prints, summarises and checks within a `with` block.
 
-    The keywords are the flags of `%%tfprint`. `watch` is a model, a list of variables, or the name of a
-    variable that holds one by the time it trains.
+    The keywords are the flags of `%%tfprint`. `watch` is True for whatever trains; or a model, a list of
+    variables, or the name of a variable that holds one by the time it trains; or a list of such names.
 
         with tfnb.capture(every=10) as run:
             model.fit(x, y)
@@ -67,23 +58,17 @@ def capture(
         tee=tee,
         static=static,
     )
-    watched = None
-    if isinstance(watch, str):
-        caller = sys._getframe(1)
-        watched = watch_name(watch, partial(names_in, caller))
-    elif watch is not None:
-        watched = Watched(getattr(watch, "name", None) or "model", lambda: watch)
+    watched = _watched(watch, partial(names_in, sys._getframe(1)))
     return record(Recording(options), watched, logdir, with_keywords)
 
 
-def watch_name(name: str, namespace: Callable[[], Mapping[str, object]]) -> Watched:
-    """Watch whatever `model` or `gan.generator` stands for at each moment."""
-    variable, *attributes = name.split(".")
-
-    def find() -> object:
-        return reduce(lambda owner, part: getattr(owner, part, None), attributes, namespace().get(variable))
-
-    return Watched(name, find)
+def _watched(watch: object, namespace: Namespace) -> Watched | None:
+    if watch is None or watch is False:
+        return None
+    names = watch if isinstance(watch, list | tuple) and watch else [watch]
+    if all(name is True or isinstance(name, str) for name in names):
+        return Watched.among(namespace, [name if isinstance(name, str) else "" for name in names])
+    return Watched([Named(getattr(watch, "name", None) or "model", lambda: watch)])
 
 
 @contextmanager
@@ -103,7 +88,7 @@ def record(
         stack.push(lambda kind, error, traceback: recorder.finish(error))
         stack.enter_context(HUB.recording(recorder))
         if watched is not None:
-            stack.enter_context(watch(recorder, watched.name, watched.find))
+            stack.enter_context(watch(recorder, watched))
         run = Run(recording)
         _latest.append(run)
         stack.callback(_latest.append, run)  # Again, in case another capture is nested in this one.

@@ -20,6 +20,7 @@ from tfnb.diagnose.training import History, judge, same
 from tfnb.graph.standins import SessionGraph, took_effect
 from tfnb.record.options import parse_count
 from tfnb.runtimes.hub import HUB
+from tfnb.runtimes.watch import Named, Watched
 from tfnb.runtimes.watch.restoring import restored
 from tfnb.runtimes.watch.watcher import Watcher
 from tfnb.view.training import TrainingReport, training_html, training_text, updates_html, updates_text
@@ -53,9 +54,9 @@ def check_training(model: object, step_fn: Callable[[], object], steps: int = 5)
         raise RuntimeError(
             "check_training needs eager execution. For a session graph, use train_val_changes."
         )
-    watcher = Watcher("model", lambda: model, HUB.functions.twins.notes)
+    watcher = Watcher(Watched([Named("model", lambda: model)]), HUB.functions.twins.notes)
     with restored(model) as initial, watcher.listening(), before_calls(watcher.calling):
-        if (ledger := watcher.ledger()) is None:
+        if (ledger := next(iter(watcher.ledgers()), None)) is None:
             raise TypeError(
                 f"model must be a Keras model, a tf.Module or variables, not {type(model).__name__}"
             )

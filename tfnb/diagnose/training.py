@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfnb.record.verdicts import VariableVerdict, Verdict
+from tfnb.record.finding import Finding
+from tfnb.record.verdicts import VariableVerdict, Verdict, Verdicts
 
 # What a variable is for. "state" is anything else that a model keeps: seeds, counters, metrics.
 Role = Literal["trainable", "frozen", "statistic", "state", "untracked", "unlisted"]
@@ -53,6 +55,12 @@ _BARELY = (
     "It moved by no more than rounding error. That is normal for a bias in front of batch normalisation; "
     "elsewhere its gradient vanishes."
 )
+_SCALED = "The loss is scaled, and so are these gradients."
+_SKIPS = "Some overflowed, which is normal: the optimizer skips that step and lowers the scale."
+_ALL_SKIPPED = "Its gradient overflowed, and loss scaling skipped the update."
+_EXPLAINED = "That follows from the {} finding."
+_NO_STEP = "The code raised before any step had run to its end."
+_CUT_SHORT = "The code raised, so variables that no step had reached by then are not listed."
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +74,15 @@ class History:
     gradient: Gradient = "unseen"
 
 
+@dataclass(frozen=True, slots=True)
+class Circumstances:
+    """What else is known of a stretch of training."""
+
+    crashed: bool  # The user's code raised.
+    scaled: bool  # Gradients were seen, and the loss was scaled.
+    findings: Sequence[Finding]
+
+
 def judge(histories: list[History]) -> tuple[VariableVerdict, ...]:
     """A row for each variable that should have trained, and for each other that did something wrong."""
     moves = [_move(history.before, history.after) for history in histories]
@@ -77,6 +94,36 @@ def judge(histories: list[History]) -> tuple[VariableVerdict, ...]:
             verdict, cause = found
             rows.append(VariableVerdict(history.name, verdict, history.after.shape, change, relative, cause))
     return tuple(rows)
+
+
+def in_light_of(verdicts: Verdicts, circumstances: Circumstances) -> Verdicts:
+    """The verdicts without the blame that belongs to a crash, to loss scaling, or to what a finding names."""
+    findings = circumstances.findings
+    if (
+        circumstances.crashed
+        or any(finding.code == "op-error" for finding in findings)
+        or (not verdicts.changed and any(finding.code == "out-of-range" for finding in findings))
+    ):
+        verdicts = _after_crash(verdicts)
+    cause = next((finding for finding in findings if finding.code != "op-error"), None)
+    if circumstances.scaled:
+        verdicts = _with_scaling(verdicts, healthy=cause is None)
+    return verdicts if cause is None else _explained(verdicts, cause)
+
+
+def combined(reports: Sequence[Verdicts]) -> Verdicts:
+    """One report on several models."""
+    bad = sorted(
+        filter(None, (report.first_nonfinite_gradient for report in reports)), key=lambda bad: bad.step
+    )
+    if len(bad) > 1 and bad[0].step == bad[1].step:
+        bad[0] = replace(bad[0], alone=False)
+    return Verdicts(
+        tuple(row for report in reports for row in report.rows),
+        max((report.steps for report in reports if report.steps is not None), default=None),
+        bad[0] if bad else None,
+        " ".join(dict.fromkeys(report.remark for report in reports if report.remark)),
+    )
 
 
 def update_ratio(before: NDArray[Any], after: NDArray[Any]) -> float:
@@ -95,6 +142,46 @@ def update_ratio(before: NDArray[Any], after: NDArray[Any]) -> float:
 def same(before: NDArray[Any], after: NDArray[Any]) -> bool:
     """Whether no element changed, with NaN the same as NaN."""
     return before.shape == after.shape and not _differ(before, after).any()
+
+
+def _after_crash(verdicts: Verdicts) -> Verdicts:
+    if not verdicts.changed and (verdicts.steps or 0) <= 1:
+        rows = tuple(row for row in verdicts.rows if row.verdict not in ("unchanged", "stale-statistics"))
+        return replace(verdicts, rows=rows, steps=0, remark=_NO_STEP)
+    rows = tuple(row for row in verdicts.rows if row.cause != _UNCHANGED["unseen"])
+    return verdicts if rows == verdicts.rows else _remarking(replace(verdicts, rows=rows), _CUT_SHORT)
+
+
+def _with_scaling(verdicts: Verdicts, healthy: bool) -> Verdicts:
+    verdicts = _remarking(verdicts, _SCALED)
+    if verdicts.first_nonfinite_gradient is None or any(row.verdict == "nonfinite" for row in verdicts.rows):
+        return verdicts
+    if not verdicts.changed:
+        return _because(verdicts, _ALL_SKIPPED)
+    return _remarking(replace(verdicts, first_nonfinite_gradient=None), _SKIPS) if healthy else verdicts
+
+
+def _explained(verdicts: Verdicts, finding: Finding) -> Verdicts:
+    """A variable that stood still while others learnt has a cause of its own."""
+    because = _EXPLAINED.format(finding.code)
+    if not any(row.verdict == "changed" for row in verdicts.rows):
+        verdicts = _because(verdicts, because)
+    if finding.origin is None:
+        return verdicts
+    rows = tuple(replace(row, cause=because) if row.verdict == "nonfinite" else row for row in verdicts.rows)
+    bad = verdicts.first_nonfinite_gradient
+    return replace(verdicts, rows=rows, first_nonfinite_gradient=bad and replace(bad, alone=False))
+
+
+def _because(verdicts: Verdicts, cause: str) -> Verdicts:
+    """Give `cause` for each variable that stood still though the loss depends on it."""
+    guesses = (_UNCHANGED["hidden"], _UNCHANGED["zero"], _UNCHANGED["nonzero"], _ALL_SKIPPED)
+    rows = tuple(replace(row, cause=cause) if row.cause in guesses else row for row in verdicts.rows)
+    return replace(verdicts, rows=rows)
+
+
+def _remarking(verdicts: Verdicts, remark: str) -> Verdicts:
+    return replace(verdicts, remark=f"{verdicts.remark} {remark}".lstrip())
 
 
 def _verdict(history: History, barely: bool) -> tuple[Verdict, str] | None:

@@ -86,6 +86,7 @@ class TFPrintMagics(Magics):
         """Show every tensor that this cell prints, and every check that it fails, in one live panel.
 
         Captures tf.print, PrintIdentity, tf.summary and tf.debugging, wherever TensorFlow runs them.
+        Follows Keras's fit. With --watch it looks into whatever trains; with --watch NAME, into that model.
         The cell's results do not change. Afterwards the data is in tfnb.last_run().
         """
         __tracebackhide__ = True
@@ -145,14 +146,15 @@ class TFPrintMagics(Magics):
 
     @contextmanager
     def _capture(self, flags: Flags, cell_id: str | None) -> Iterator[None]:
-        from tfnb.capturing import record, watch_name
+        from tfnb.capturing import record
         from tfnb.record.recording import Recording
+        from tfnb.runtimes.watch import Watched
         from tfnb.view.display import live
 
         __tracebackhide__ = True
         namespace = self.shell.user_ns
         recording = Recording(flags.options, cell_id)
-        watched = None if flags.watch is None else watch_name(flags.watch, lambda: namespace)
+        watched = Watched.among(lambda: namespace, flags.watch) if flags.watch else None
         with live(recording), record(recording, watched, flags.logdir) as run:
             if flags.output is not None:
                 namespace[flags.output] = run

@@ -24,8 +24,8 @@ _FLAGS = (
     ("--bins", "N", "Histogram bins to start with (30)."),
     ("--crop", "N|HxW", "Crop size to start with (7/8 of the shorter side)."),
     ("--keep-going", None, "Report failed checks without raising them."),
-    ("--no-xla", None, "Run XLA functions uncompiled, so that their checks run."),
-    ("--watch", "NAME", "Record this model's weights, gradients and updates, and report on its training."),
+    ("--no-xla", None, "Run XLA functions uncompiled, so that their checks raise as they do without XLA."),
+    ("--watch", "NAME", "Trace a NaN to its origin, and record and report on training. May be repeated."),
     ("--memory", "SIZE", "Budget for what the run retains (256MB)."),
     ("--logdir", "DIR", "Also stream the run, unthinned, to TensorBoard event files."),
     ("--tee", None, "Also print the text as plain TensorFlow would."),
@@ -37,14 +37,16 @@ _FLAGS = (
 class Flags:
     options: Options
     output: str | None
-    watch: str | None
+    watch: list[str]  # An empty name stands for whatever trains.
     logdir: str | None
 
 
 def with_flags(magic: _Magic) -> _Magic:
     """Give the magic its `parser`, and list the flags in its docstring."""
     for name, metavar, text in reversed(_FLAGS):
-        kind = {"metavar": metavar} if metavar else {"action": "store_true"}
+        kind: dict[str, str] = {"metavar": metavar} if metavar else {"action": "store_true"}
+        if name == "--watch":
+            kind |= {"action": "append", "nargs": "?", "const": ""}
         argument(name, help=text, **kind)(magic)
     parser = magic_arguments("%tfprint")(magic).parser
     parser.allow_abbrev = False  # An abbreviation would break on the day that a flag is added.
@@ -62,11 +64,13 @@ def parse_flags(magic: Any, line: str, expand: Callable[[str], str]) -> Flags:
         for name, value in given.items():
             if isinstance(value, str) and name != "match":  # Braces and `$` mean something else there.
                 given[name] = expand(value)
-        output, watch, logdir = (given.pop(name, None) for name in ("o", "watch", "logdir"))
+        output, logdir = given.pop("o", None), given.pop("logdir", None)
+        watch = [name and expand(name) for name in given.pop("watch", ())]
         if output is not None and not _is_name(output):
             raise ValueError(f"-o must be a variable's name, not {output!r}")
-        if watch is not None and not all(map(_is_name, watch.split("."))):
-            raise ValueError(f"watch must be a name such as model or gan.generator, not {watch!r}")
+        for name in filter(None, watch):
+            if not all(map(_is_name, name.split("."))):
+                raise ValueError(f"watch must be a name such as model or gan.generator, not {name!r}")
         return Flags(parse_options(**given), output, watch, logdir)
     except (UsageError, ValueError) as error:
         raise UsageError(f"%%tfprint: {error}. See %%tfprint? for the flags.") from None

@@ -157,3 +157,45 @@ def test_scaled_gradients_are_said_to_be_scaled():
         model.train_on_batch(X, Y)
     np.testing.assert_allclose(run["gradients/b/kernel"][0].value, 4 * true_gradients(*START)[1], rtol=1e-4)
     assert "scaled" in run.training.remark
+
+
+def test_after_a_crash_in_the_first_step_no_variable_is_blamed():
+    model = network()
+    model.compile("sgd", "sparse_categorical_crossentropy", jit_compile=False)
+    with pytest.raises(tf.errors.InvalidArgumentError), tfnb.capture(watch=model) as run:
+        model.fit(X, np.full(8, 3), verbose=0)
+    assert (run.training.rows, run.training.steps, run.training.ok) == ((), 0, False)
+    assert "before any step" in str(run.training)
+
+
+def half_precision(scale, epochs, **options):
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Dense(8, "relu", dtype="mixed_float16"), keras.layers.Dense(3)]
+    model = keras.Sequential([keras.Input((3,)), *layers])
+    model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam()), "mse", **options)
+    with tfnb.capture(watch=model) as run:
+        model.fit(X * scale, Y, batch_size=2, epochs=epochs, verbose=0)
+    return run
+
+
+def test_the_early_skips_of_loss_scaling_are_healthy():
+    run = half_precision(2, epochs=10, jit_compile=False)
+    scales = run.history["loss_scale"]
+    assert scales[-1].value < scales[0].value
+    assert (run.training.ok, run.ok) == (True, True)
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_updates_that_an_overflow_prevents_are_not_put_down_to_something_else(jit_compile):
+    run = half_precision(1e6, epochs=2, jit_compile=jit_compile)
+    assert (run.training.ok, run.ok, len(run.training.unchanged)) == (False, False, 4)
+    assert all("finding" in cause for cause in causes(run.training).values())
+
+
+def test_of_gradients_that_turn_nan_together_none_is_called_the_first():
+    model = network()
+    model.compile("sgd", lambda truth, guess: tf.sqrt(0 * guess))
+    with tfnb.capture(watch=model) as run:
+        model.train_on_batch(X, Y)
+    assert run.training.first_nonfinite_gradient.step == 0
+    assert "Gradients were first non-finite at step 0." in str(run.training)

@@ -1,46 +1,89 @@
 """The runtime for training: a watched model's weights, gradients and updates as series, and a report on them.
 
-`inventory` finds the variables, `watcher` sees the steps, and `ledger` keeps the account.
-`tfnb.testing.check_training` uses the same parts, and `restoring`.
+`watcher` sees the steps, `subjects` knows whose they are, and `discovery` finds a model that nobody named.
+`inventory` finds its variables, and `ledger` keeps the account. `tfnb.testing.check_training` uses the same
+parts, and `restoring`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import dataclass
+from functools import reduce
 
 from tfnb._tf.hooks import once_imported
 from tfnb.record.recorder import Recorder
 from tfnb.record.verdicts import Verdicts
 from tfnb.runtimes.hub import HUB
 
+Namespace = Callable[[], Mapping[str, object]]  # Gives the user's variables as they are now.
+
+
+@dataclass(frozen=True, slots=True)
+class Named:
+    """A model to watch. `find` gives `None` for as long as it does not exist."""
+
+    name: str
+    find: Callable[[], object]
+
+    @classmethod
+    def among(cls, namespace: Namespace, name: str) -> Named:
+        """Whatever `model` or `gan.generator` stands for at each moment."""
+        variable, *parts = name.split(".")
+
+        def find() -> object:
+            return reduce(lambda owner, part: getattr(owner, part, None), parts, namespace().get(variable))
+
+        return cls(name, find)
+
+
+@dataclass(frozen=True, slots=True)
+class Watched:
+    """What to watch: the `named`, and with `anything` whatever else trains, which it may have a name for."""
+
+    named: Sequence[Named] = ()
+    anything: Namespace | None = None
+
+    @classmethod
+    def among(cls, namespace: Namespace, names: Sequence[str]) -> Watched:
+        """An empty name stands for whatever trains."""
+        named = [Named.among(namespace, name) for name in dict.fromkeys(names) if name]
+        return cls(named, namespace if "" in names else None)
+
 
 @contextmanager
-def watch(recorder: Recorder, name: str, find: Callable[[], object]) -> Iterator[None]:
-    """Follow the model that `find` gives, which may be another one, or none yet, at each call."""
-    close: Callable[[], Verdicts] = partial(never_found, name)
+def watch(recorder: Recorder, watched: Watched) -> Iterator[None]:
+    """Follow the models, each of which may be another one, or none yet, at each step."""
+    close: Callable[[bool], Verdicts] | None = None
 
-    def conclude() -> None:
+    def conclude(kind: object, error: BaseException | None, traceback: object) -> None:
         with recorder.guard("reporting on the watched model"):
-            recorder.conclude(close())
+            recorder.conclude(close(error is not None) if close else never_found(watched.named))
 
     def start() -> None:
         nonlocal close
         with recorder.guard("starting to watch the model"):
             from tfnb.runtimes.watch.watcher import Watcher
 
-            watcher = Watcher(name, find, HUB.functions.twins.notes, recorder)
+            watcher = Watcher(watched, HUB.functions.twins.notes, recorder)
             close = watcher.close
             stack.enter_context(watcher.listening())
             stack.enter_context(HUB.functions.advised_by(watcher.calling))
+            stack.enter_context(HUB.keras.introducing(recorder, watcher.meet))
 
+    recorder.watching = True
     with ExitStack() as stack:
-        stack.callback(conclude)
+        stack.push(conclude)
         with once_imported("tensorflow", start):
             yield
 
 
-def never_found(name: str) -> Verdicts:
-    remark = f"{name!r} never held a model with variables. Watch a Keras model, a tf.Module, or variables."
+def never_found(named: Sequence[Named]) -> Verdicts:
+    if not named:
+        return Verdicts(
+            (), remark="Nothing was seen to train: no gradient of a variable was taken or applied."
+        )
+    names = " and ".join(repr(one.name) for one in named)
+    remark = f"{names} never held a model with variables. Watch a Keras model, a tf.Module, or variables."
     return Verdicts((), remark=remark)

@@ -62,6 +62,11 @@ def variables_in(thing: Any) -> list[Any]:
     return [variable for variable in variables if key_of(variable) is not None]
 
 
+def keys_in(model: object) -> set[int]:
+    """The keys of `weights_of(model)`, for less work."""
+    return {key for item in _walk(model) if (key := key_of(item.variable)) is not None}
+
+
 def is_model(thing: object) -> bool:
     """Whether `thing` is of a kind that holds variables, though it may have none yet."""
     return _is_holder(thing) or isinstance(
@@ -116,13 +121,18 @@ def optimizer_classes() -> tuple[type, ...]:
     return (tf.compat.v1.train.Optimizer, *keras_classes(*names, packages=("keras", "tf_keras")))
 
 
+def holder_classes() -> tuple[type, ...]:
+    """A layer of `tf_keras` is a module."""
+    return (tf.Module, *keras_classes("layers.Layer"))
+
+
 def _is_holder(thing: object) -> bool:
-    return isinstance(thing, (tf.Module, *keras_classes("layers.Layer")))
+    return isinstance(thing, holder_classes())
 
 
 def _walk(root: object, everything: bool = False, path: str = "") -> Iterator[_Found]:
     variables = (tf.Variable, *keras_classes("Variable"))
-    modules = (tf.Module, *keras_classes("layers.Layer"))
+    modules = holder_classes()
     foreign = (*optimizer_classes(), *keras_classes("metrics.Metric", packages=("keras", "tf_keras")))
     if everything:
         modules, foreign = (*modules, *foreign, *keras_classes("random.SeedGenerator")), ()

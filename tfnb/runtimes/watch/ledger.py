@@ -7,8 +7,8 @@ is known at step `n + 1`, or at the end.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,7 @@ from tfnb.record.leaf import Leaf
 from tfnb.record.recorder import Recorder
 from tfnb.record.serial import Serial
 from tfnb.record.verdicts import BadGradient, Verdicts
-from tfnb.runtimes.watch.inventory import Weight, copies_of, value_of, weights_of
+from tfnb.runtimes.watch.inventory import Weight, copies_of, value_of
 
 Array = NDArray[Any]
 _MEANT_TO_TRAIN: tuple[Role, ...] = ("trainable", "unlisted")
@@ -47,13 +47,16 @@ class _Entry:
 class Ledger:
     """Follows one model. Variables are known by `inventory.key_of`. Series go to `recorder`, if any."""
 
-    def __init__(self, model: object, name: str, recorder: Recorder | None = None, place: str = "") -> None:
+    def __init__(
+        self, model: object, weights: Callable[[], dict[int, Weight]], recorder: Recorder | None, place: str
+    ) -> None:
         self.model = model
-        self._name = name
+        self.missed_forward_pass = False  # The first, which may have moved the statistics.
+        self._weights = weights
         self._recorder = recorder
         self._place = place
         self._entries: dict[int, _Entry] = {}
-        self._first_bad: tuple[int, int, str] | None = None  # Step, place in the model, and name.
+        self._first_bad: BadGradient | None = None
         self._turn = Serial()
 
     def __len__(self) -> int:
@@ -61,6 +64,10 @@ class Ledger:
 
     def __contains__(self, key: object) -> bool:
         return key in self._entries
+
+    @property
+    def variables(self) -> set[int]:
+        return set(self._entries)
 
     @property
     def steps(self) -> int:
@@ -80,7 +87,7 @@ class Ledger:
     def survey(self, initial: Mapping[int, Any] | None = None) -> None:
         """Take in the variables that the model has now. `initial` holds earlier values of new ones."""
         with self._turn:
-            for key, weight in weights_of(self.model, self._name).items():
+            for key, weight in self._weights().items():
                 entry = self._entries.setdefault(key, _Entry(weight))
                 entry.weight = weight
                 if initial is not None and key in initial:
@@ -151,8 +158,9 @@ class Ledger:
                     leaves += self._arrive(entry, entry.steps or last)
                 histories.append(History(entry.weight.name, entry.role, entry.start, final, entry.gradient))
             self._print(leaves)
-            bad = self._first_bad and BadGradient(self._first_bad[0], self._first_bad[2])
-            return Verdicts(judge(histories), steps or self.steps or None, bad)
+            if self.missed_forward_pass and last == 1:
+                histories = [history for history in histories if history.role != "statistic"]
+            return Verdicts(judge(histories), steps or self.steps or None, self._first_bad)
 
     def _fault(self, error: Exception) -> None:
         if self._recorder is not None:
@@ -160,14 +168,14 @@ class Ledger:
 
     def _step(self, gradients: Mapping[int, Array | None], weights: Mapping[int, Array]) -> None:
         leaves = []
-        for place, (key, entry) in enumerate(self._entries.items()):
+        for key, entry in self._entries.items():
             if key not in gradients:
                 continue
             leaves += self._arrive(entry, entry.steps, weights.get(key))
             entry.steps += 1
             entry.unapplied = True
             if (gradient := gradients[key]) is not None and _fits(gradient, entry):
-                self._examine(entry, place, gradient)
+                self._examine(entry, gradient)
                 leaves.append(self._leaf("gradients", entry, entry.steps - 1, detached(gradient)))
             elif entry.gradient == "unseen":
                 entry.gradient = "hidden"
@@ -184,13 +192,16 @@ class Ledger:
             leaves.append(self._leaf("update_ratio", entry, step - 1, partial(_ratio, before, now)))
         return leaves
 
-    def _examine(self, entry: _Entry, place: int, gradient: Array) -> None:
+    def _examine(self, entry: _Entry, gradient: Array) -> None:
         entry.shown += 1
         if entry.gradient != "nonzero":
             entry.gradient = "nonzero" if gradient.any() else "zero"
-        here = (entry.steps - 1, place, entry.weight.name)
-        if (self._first_bad is None or here < self._first_bad) and not np.isfinite(gradient).all():
-            self._first_bad = here
+        step, first = entry.steps - 1, self._first_bad
+        if (first is None or step <= first.step) and not np.isfinite(gradient).all():
+            tied = first is not None and step == first.step
+            self._first_bad = (
+                replace(first, alone=False) if first and tied else BadGradient(step, entry.weight.name)
+            )
 
     def _leaf(self, label: str, entry: _Entry, step: int, value: Any) -> Leaf:
         leaf = Leaf(label, value, entry.weight.name, True, self._place, "watch", step)

@@ -6,7 +6,7 @@ live optimizers are looked at; a snapshot shares its variable's memory until the
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from typing import Any
 
@@ -58,7 +58,12 @@ def restored(model: object) -> Iterator[dict[int, Any]]:
                 copy.assign(values[key])
 
 
-def _may_train(optimizer: Any, keys: set[int | None]) -> bool:
+def optimizers_of(keys: Set[int]) -> list[Any]:
+    """The live optimizers that may be training these variables. It takes a tenth of a second."""
+    return [optimizer for optimizer in instances(*optimizer_classes()) if _may_train(optimizer, keys)]
+
+
+def _may_train(optimizer: Any, keys: Set[int | None]) -> bool:
     """Only the optimizers of Keras 3 say which variables they were built for."""
     variables = vars(optimizer).get("_trainable_variables")
     return not variables or not keys.isdisjoint(map(key_of, variables))

@@ -1,4 +1,4 @@
-"""Sees the steps of training, wherever they happen, and tells the ledger of the model that they belong to.
+"""Sees the steps of training, wherever they happen, and tells the ledger of each model that they belong to.
 
 Eager gradients come from `GradientTape.gradient`, or failing that from the optimizer that applies them. While
 a function is traced the tape's answer is only noted; the tap goes into its twin. Walking a model costs
@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from functools import wraps
+from dataclasses import dataclass
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -22,18 +22,16 @@ from tfnb._tf.frames import outward
 from tfnb._tf.functions import current_replica
 from tfnb._tf.hooks import hook
 from tfnb.graph.library import Library, Notes
-from tfnb.probes.gradients import Gradients, TapeNote
+from tfnb.probes.gradients import Arrays, Gradients, TapeNote
 from tfnb.record.recorder import Recorder
 from tfnb.record.verdicts import Verdicts
-from tfnb.runtimes.watch import never_found
-from tfnb.runtimes.watch.inventory import is_model, keras_classes, key_of
+from tfnb.runtimes.keras import PACKAGES
+from tfnb.runtimes.watch import Watched
+from tfnb.runtimes.watch.inventory import keras_classes, key_of
 from tfnb.runtimes.watch.ledger import Array, Ledger
+from tfnb.runtimes.watch.subjects import Subjects
 
-_SCALED = (
-    "The loss is scaled, and so are these gradients. An infinite one now and then is normal: the optimizer "
-    "skips that step and lowers the scale."
-)
-_NO_GRADIENT = "No gradient of these variables was seen."
+_SESSION = "A session's variables cannot be watched. Use tfnb.testing.train_val_changes."
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,19 +49,14 @@ class _Thread(threading.local):
 class Watcher:
     """Without a recorder it makes no series and edits no function, and its faults are raised."""
 
-    def __init__(
-        self, name: str, find: Callable[[], object], notes: Notes, recorder: Recorder | None = None
-    ) -> None:
-        self._name = name
-        self._find = find
+    def __init__(self, watched: Watched, notes: Notes, recorder: Recorder | None = None) -> None:
+        self._subjects = Subjects(watched, recorder)
         self._notes = notes
         self._recorder = recorder
-        self._ledger: Ledger | None = None
-        self._begun = False
-        self._seen: set[Hashable] = set()
-        self._studies: dict[Hashable, _Study] = {}
-        self._earlier: list[Verdicts] = []  # On the models that the name stood for before.
+        self._known: list[Ledger] = []  # Those that the studies were made for.
+        self._studies: dict[tuple[object, ...], _Study] = {}
         self._hooks = ExitStack()
+        self._packages: list[str] = []
         self._optimizers: set[type] = set()
         self._thread = _Thread()
         self._lock = threading.RLock()
@@ -75,29 +68,26 @@ class Watcher:
             self._hooks.enter_context(self._notes.taking())
             self._hooks.enter_context(hook(tf.GradientTape, "__enter__", self._entering))
             self._hooks.enter_context(hook(tf.GradientTape, "gradient", self._differentiating))
-            self.ledger()
+            self.ledgers()
             yield
 
-    def ledger(self, begin: bool = False) -> Ledger | None:
-        """That of the present model. `begin` says that training may follow, and so changes now count."""
+    def ledgers(self) -> list[Ledger]:
+        """Those of the present models."""
         if not tf.executing_eagerly():
-            return None
+            return []
         with self._lock:
-            model, ledger = self._find(), self._ledger
-            if is_model(model) and (ledger is None or not _same(model, ledger.model)):
-                if ledger is not None and ledger.steps:
-                    self._earlier.append(self._conclude(ledger))
-                place = f"model{len(self._earlier) + 1}" if self._earlier else ""
-                ledger = self._ledger = Ledger(model, self._name, self._recorder, place)
-                self._forget_studies()
-                self._begun, self._seen = False, set()
-                ledger.survey()
-                self._hook_optimizers()
-            if ledger is not None and begin and not self._begun:
-                self._begun = True
-                if self._recorder is not None:
-                    ledger.restart()
-            return ledger
+            for subject in self._subjects:
+                subject.refresh()
+            if (ledgers := self._subjects.ledgers) != self._known:
+                self._renew_studies(ledgers)
+            self._hook_optimizers()
+            return ledgers
+
+    def meet(self, model: object) -> None:
+        """Keras is about to train this model."""
+        with self._guard(), self._lock:
+            self.ledgers()
+            self._subjects.adopt(model)
 
     def calling(self, function: str, inputs: Sequence[Any]) -> Gradients | None:
         """A graph function is about to run. Gives the finder of its gradients, if it has any."""
@@ -105,64 +95,76 @@ class Watcher:
             handles = {
                 place: id(tensor) for place, tensor in enumerate(inputs) if tensor.dtype == tf.resource
             }
-            if handles and (ledger := self.ledger()) is not None:
+            if handles and tf.executing_eagerly():
+                ledgers = self.ledgers()
                 if (study := self._studies.get(key := (function, *handles.values()))) is None:
-                    study = self._studies.setdefault(key, self._study(ledger, function, handles))
-                if study.untapped:
-                    ledger.update(dict.fromkeys(study.untapped))
+                    for ledger in ledgers:
+                        ledger.survey()
+                    self._discover(function, handles, inputs)
+                    study = self._study(function, handles)
+                    study, ledgers = self._studies.setdefault(key, study), self._known
+                for ledger in ledgers if study.untapped else ():
+                    ledger.update({key: None for key in study.untapped if key in ledger})
                 return study.finder
         return None
 
-    def close(self) -> Verdicts:
-        """The findings on the last model that trained, or else on the last that there was."""
-        with self._hooks:  # Finding a new model hooks its optimizers.
-            if (ledger := self.ledger()) is not None:
+    def close(self, crashed: bool = False) -> Verdicts:
+        """The verdicts on all the models. `crashed` says that the user's code has raised."""
+        with self._hooks:  # Looking for models hooks their optimizers.
+            for ledger in self.ledgers():
                 ledger.survey()
         self._forget_studies()
-        if self._earlier and (ledger is None or not ledger.steps):
-            return self._earlier[-1]
-        if not tf.executing_eagerly():
-            return Verdicts(
-                (), remark="A session's variables cannot be watched. Use tfnb.testing.train_val_changes."
-            )
-        if ledger is None or not ledger:
-            return never_found(self._name)
-        return self._conclude(ledger)
+        return self._subjects.close(crashed) if tf.executing_eagerly() else Verdicts((), remark=_SESSION)
 
-    def _conclude(self, ledger: Ledger) -> Verdicts:
-        remarks = [] if ledger.saw_gradients else [_NO_GRADIENT]
-        if ledger.saw_gradients and hasattr(getattr(ledger.model, "optimizer", None), "inner_optimizer"):
-            remarks.append(_SCALED)
-        return replace(ledger.close(), remark=" ".join(remarks))
-
-    def _study(self, ledger: Ledger, function: str, handles: dict[int, int]) -> _Study:
-        ledger.survey()
-        watched = {place: key for place, key in handles.items() if ledger.is_weight(key)}
-        if not watched:
+    def _study(self, function: str, handles: dict[int, int]) -> _Study:
+        ledgers = self.ledgers()
+        dtypes = {key: one.dtype_of(key) for one in ledgers for key in handles.values() if one.is_weight(key)}
+        if not (watched := {place: key for place, key in handles.items() if key in dtypes}):
             return _Study()
-        dtypes = {key: ledger.dtype_of(key) for key in watched.values()}
         finder = Gradients(Library(notes=self._notes), function, watched, dtypes)
-        if finder.updated or finder.differentiated:
-            self.ledger(begin=True)
-            ledger.note_roles()
-        ledger.disconnected(finder.disconnected)
+        trained = finder.updated | finder.differentiated
+        for subject in self._subjects:
+            if subject.ledger is not None:
+                if not trained.isdisjoint(subject.ledger.variables):
+                    subject.begin()
+                    subject.ledger.note_roles()
+                subject.ledger.disconnected(finder.disconnected)
         if self._recorder is None or not finder.differentiated:
             return _Study(None, list(finder.updated))
-        finder.step = ledger.step
+        finder.step = partial(_step, ledgers)
         return _Study(finder, list(finder.updated - finder.differentiated))
 
-    def _forget_studies(self) -> None:
+    def _discover(self, function: str, handles: dict[int, int], inputs: Sequence[Any]) -> None:
+        """Find the models that a function trains. In a step of Keras's own, that is known."""
+        if self._recorder is None or self._recorder.clock.announced:
+            return
+        strangers = self._subjects.strangers({key: inputs[place] for place, key in handles.items()})
+        if unknown := {place: key for place, key in handles.items() if key in strangers}:
+            finder = Gradients(Library(notes=self._notes), function, unknown, {})
+            trained = {key: strangers[key] for key in finder.updated | finder.differentiated}
+            with self._lock:
+                self._subjects.discover(trained, trainable_only=True)
+
+    def _renew_studies(self, ledgers: list[Ledger]) -> None:
+        """A model that joins the others changes nothing for functions that do not use its variables."""
+        kept = all(ledger in ledgers for ledger in self._known)
+        new = {key for ledger in ledgers if ledger not in self._known for key in ledger.variables}
+        self._forget_studies(new if kept else None)
+        self._known = ledgers
+
+    def _forget_studies(self, touching: set[int] | None = None) -> None:
         """A twin that has drawn random numbers stays in use, and must then feed no ledger, nor keep one."""
-        for study in self._studies.values():
-            if study.finder is not None:
-                study.finder.step = lambda gradients, weights: None
-        self._studies = {}
+        for call in [call for call in self._studies if touching is None or not touching.isdisjoint(call)]:
+            if (finder := self._studies.pop(call).finder) is not None:
+                finder.step = lambda gradients, weights: None
 
     def _entering(self, original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         @wraps(original)  # AutoGraph leaves alone what seems to be TensorFlow's.
         def enter(tape: Any) -> Any:
             with self._guard():
-                self.ledger(begin=True)
+                if self.ledgers():
+                    for subject in self._subjects:
+                        subject.begin()
             return original(tape)
 
         return enter
@@ -191,24 +193,34 @@ class Watcher:
         if tf.inside_function() and "loop_body" not in tf.get_current_name_scope():  # Of `vectorized_map`.
             for key, (variable, gradient) in found.items():
                 self._notes.add(TapeNote(variable, key, _stored(gradient)))
-        elif found and (ledger := self._training(tuple(found))) is not None:
-            ledger.disconnected(key for key, (_, gradient) in found.items() if gradient is None)
-            ledger.step({key: _array(gradient) for key, (_, gradient) in found.items() if key in ledger})
+        elif found:
+            for ledger in self._training({key: variable for key, (variable, _) in found.items()}):
+                ledger.disconnected(key for key, (_, gradient) in found.items() if gradient is None)
+                ledger.step({key: _array(gradient) for key, (_, gradient) in found.items() if key in ledger})
 
-    def _training(self, keys: tuple[int, ...]) -> Ledger | None:
-        ledger = self.ledger()
-        if ledger is not None and keys not in self._seen:
-            self._seen.add(keys)
-            ledger.built_by_forward_pass()
-            if any(key in ledger for key in keys):
-                self._begun = True
-                ledger.note_roles()
-        return ledger
+    def _training(self, variables: dict[int, Any]) -> list[Ledger]:
+        """The ledgers to tell of an eager step of these variables."""
+        if not tf.executing_eagerly():
+            return []
+        with self._lock:
+            self.ledgers()
+            keys = tuple(variables)
+            for subject in self._subjects:
+                subject.differentiated(keys)
+            for subject in self._subjects.discover(self._subjects.strangers(variables), trainable_only=False):
+                subject.differentiated(keys)
+                if subject.ledger is not None:
+                    subject.ledger.missed_forward_pass = True
+            return self.ledgers()
 
     def _hook_optimizers(self) -> None:
-        """Only now that there is a model is its Keras sure to have been imported."""
+        """Either Keras may be imported at any time."""
+        packages = [name for name in PACKAGES if hasattr(sys.modules.get(name), "optimizers")]
+        if packages == self._packages:
+            return
+        self._packages = packages
         names = ("optimizers.Optimizer", "optimizers.legacy.Optimizer")
-        for owner in {*keras_classes(*names, packages=("keras", "tf_keras"))} - self._optimizers:
+        for owner in {*keras_classes(*names, packages=PACKAGES)} - self._optimizers:
             self._optimizers.add(owner)
             if (method := "apply" if hasattr(owner, "apply") else "apply_gradients") in dir(owner):
                 self._hooks.enter_context(hook(owner, method, self._applying))
@@ -230,8 +242,11 @@ class Watcher:
         return apply
 
     def _applied(self, pairs: list[tuple[Any, Any]]) -> None:
-        found = {key: gradient for gradient, variable in pairs if (key := key_of(variable)) is not None}
-        if current_replica() in ("", "replica0") and (ledger := self._training(tuple(found))) is not None:
+        if current_replica() not in ("", "replica0"):
+            return
+        keyed = {key: pair for pair in pairs if (key := key_of(pair[1])) is not None}
+        found = {key: gradient for key, (gradient, _) in keyed.items()}
+        for ledger in self._training({key: variable for key, (_, variable) in keyed.items()}):
             ours = (key for key, gradient in found.items() if key in ledger and gradient is not None)
             ledger.update({key: None if ledger.awaits_update(key) else _array(found[key]) for key in ours})
 
@@ -244,11 +259,9 @@ def _called_by_jacobian() -> bool:
     return next(callers).co_name == "loop_fn"
 
 
-def _same(model: object, other: object) -> bool:
-    """A property such as `trainable_variables` gives a new list each time."""
-    if model is not other and isinstance(model, list | tuple) and isinstance(other, list | tuple):
-        return len(model) == len(other) and all(map(_same, model, other))
-    return model is other
+def _step(ledgers: list[Ledger], gradients: Arrays, weights: Arrays) -> None:
+    for ledger in ledgers:
+        ledger.step(gradients, weights)
 
 
 def _stored(gradient: Any) -> Any:
