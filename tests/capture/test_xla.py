@@ -270,17 +270,20 @@ def test_what_cannot_travel_is_named_and_its_function_runs_uncompiled(body, what
 def test_a_function_that_xla_refuses_with_extra_outputs_still_runs_once(prints, code):
     calls = tf.Variable(0.0)
 
-    @tf.function(jit_compile=True)
-    def program(size):
+    @tf.function(jit_compile=True, input_signature=[tf.TensorSpec([None])])
+    def program(x):
         calls.assign_add(1)
+        size = tf.shape(x)[0]
         for _ in tf.range(2):  # XLA must run this loop as it compiles, to know the shape below.
-            size += 1
-            tf.print("size", size) if prints else tf.debugging.assert_positive(size)
-        return tf.ones(size)
+            x, size = x + 1, tf.identity(size)
+            if prints:
+                tf.print("x", x)
+            tf.debugging.assert_positive(x)
+        return tf.reshape(x, [size, 1])
 
     with tfnb.capture() as run:
-        assert program(tf.constant(1)).shape == [3]
-    assert (float(calls), run.text, codes(run)) == (1, "size 2\nsize 3\n" * prints, [code])
+        assert program(tf.ones(1)).numpy().tolist() == [[3]]
+    assert (float(calls), run.text, codes(run)) == (1, "x [2]\nx [3]\n" * prints, [code])
 
 
 def test_a_function_that_xla_cannot_compile_at_all_raises_its_own_error():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -39,10 +40,11 @@ class Step:
     feeds: Mapping[str, Any] = field(default_factory=dict)
     options: bytes = b""  # A serialised `RunOptions`.
     metadata: Any = None
+    is_callable: bool = False
 
 
 class Runner:
-    """Makes runs through callables, which alone can connect one tensor to the readers of another."""
+    """Makes other runs than the program asked for. Only a callable can connect tensors anew."""
 
     def __init__(self) -> None:
         self._handles: WeakKeyDictionary[Any, dict[tuple[Request, bytes], int]] = WeakKeyDictionary()
@@ -56,16 +58,28 @@ class Runner:
             for old, new in request.connections:
                 plan.tensor_connection.add(from_tensor=new, to_tensor=old)
             session._extend_graph()
-            buffer = c_api.TF_NewBufferFromString(plan.SerializeToString())
-            try:
+            with _buffer(plan.SerializeToString()) as buffer:
                 handles[request, options] = c_api.TF_SessionMakeCallable(session._session, buffer)
-            finally:
-                c_api.TF_DeleteBuffer(buffer)
         return handles[request, options]
 
     def run(self, step: Step, request: Request, feeds: Mapping[str, Any], options: bytes) -> list[Any]:
-        handle, values = self.prepare(step.session, request, options), tuple(map(feeds.get, request.feeds))
-        return list(c_api.TF_SessionRunCallable(step.session._session, handle, values, step.metadata))
+        """The values of the request's fetches."""
+        session, values = step.session, tuple(map(feeds.get, request.feeds))
+        if not (request.fetches or request.targets):
+            return []
+        if request.connections or step.is_callable:
+            handle = self.prepare(session, request, options)
+            return list(c_api.TF_SessionRunCallable(session._session, handle, values, step.metadata))
+
+        def output(name: str) -> Any:
+            return session.graph.get_tensor_by_name(name)._as_tf_output()
+
+        fed = dict(zip(map(output, request.feeds), values, strict=True))  # A callable aborts on a handle.
+        fetches = list(map(output, request.fetches))
+        targets = [session.graph.get_operation_by_name(name)._c_op for name in request.targets]
+        with _buffer(options) as buffer:
+            run = c_api.TF_SessionRun_wrapper
+            return list(run(session._session, buffer, fed, fetches, targets, step.metadata))
 
     def release(self, session: Any) -> None:
         for handle in self._handles.pop(session, {}).values():
@@ -88,10 +102,7 @@ def around_steps(handle: Callable[[Step], Any]) -> Iterator[None]:
             names = tuple(map(_tensor_name, fetches)), tuple(map(c_api.TF_OperationName, targets))
             request = Request(tuple(sorted(fed)), *names)
             settings = c_api.TF_GetBuffer(options) if options else b""
-
-            def as_asked() -> Any:
-                return original(session, options, feeds, fetches, targets, metadata)
-
+            as_asked = partial(original, session, options, feeds, fetches, targets, metadata)
             try:
                 return handle(Step(session, as_asked, request, fed, settings, metadata))
             except tf.errors.OpError as error:
@@ -118,8 +129,8 @@ def around_steps(handle: Callable[[Step], Any]) -> Iterator[None]:
             # A run that is made in another way would leave the caller's `run_metadata` empty.
             request, options = (None, b"") if kwargs.get("run_metadata") else plans.get(function, (None, b""))
             fed = dict(zip(request.feeds, args, strict=False)) if request else {}
-            step = Step(function._session, lambda: original(function, *args, **kwargs), request, fed, options)
-            return handle(step)
+            as_asked = partial(original, function, *args, **kwargs)
+            return handle(Step(function._session, as_asked, request, fed, options, is_callable=True))
 
         return call
 
@@ -139,6 +150,15 @@ def function_definition(graph: Any, name: str) -> Any:
 def is_in_branch(op: Any) -> bool:
     """Whether an op is inside a `cond` or a loop of the old kind, which are made of `Switch` ops."""
     return op._control_flow_context is not None
+
+
+@contextmanager
+def _buffer(content: bytes) -> Iterator[Any]:
+    buffer = c_api.TF_NewBufferFromString(content)
+    try:
+        yield buffer
+    finally:
+        c_api.TF_DeleteBuffer(buffer)
 
 
 def _tensor_name(output: Any) -> str:

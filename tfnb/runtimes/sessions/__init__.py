@@ -17,7 +17,6 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import tensorflow as tf
 
 from tfnb._tf.sessions import Request, Runner, Step, around_steps
@@ -98,10 +97,10 @@ class _Sessions:
             return step.as_asked()
         assert step.request is not None
         options = plan.watching(step.options, folder) if folder else step.options
-        feeds = {**step.feeds, **dict.fromkeys(plan.true, np.asarray(True))}
-        fetched = self._runner.run(step, plan.request, feeds, options)
-        known = feeds | dict(zip(plan.request.fetches, fetched, strict=True))
-        known |= {name: step.feeds.get(origin, known[origin]) for name, origin in plan.origins.items()}
+        if plan.bypass is None:
+            return self._runner.run(step, plan.request, step.feeds, options)
+        fetched = self._runner.run(step, plan.request, plan.bypass.feeds(step.feeds), options)
+        known = plan.bypass.completed({**step.feeds, **dict(zip(plan.request.fetches, fetched, strict=True))})
         for check in plan.bypassed:
             check.tap.report(Firing(recorder, check.values(known)))
         return [known[name] for name in step.request.fetches]
@@ -131,7 +130,7 @@ class _Sessions:
     def _repeat(self, recorder: Recorder, check: Fetch, step: Step) -> bool:
         request = Request(tuple(step.feeds), tuple(name for name in check.tensors if name not in step.feeds))
         with suppress(tf.errors.InvalidArgumentError):  # The operands may wait for the check that failed.
-            fetched = self._runner.run(step, request, step.feeds, b"") if request.fetches else []
+            fetched = self._runner.run(step, request, step.feeds, b"")
             values = check.values({**step.feeds, **dict(zip(request.fetches, fetched, strict=True))})
             return check.tap.report(Firing(recorder, values, raised=True)) is not None
         return False

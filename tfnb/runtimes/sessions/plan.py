@@ -25,6 +25,7 @@ from tfnb.transports.tap import Tap
 _Folded = Callable[[Sequence[Tensor]], Values]
 
 _REMOTE = "This session runs on a server, so its prints stay in that server's output."
+_LONG_NAME = "A session hands tensors over in files, and one here has too long a name for that. Shorten it."
 _NOT_INLINED = (
     "A session runs this print inside a dataset or a function that it does not inline, so tfnb has only its "
     "text."
@@ -36,8 +37,7 @@ class RunPlan:
 
     def __init__(self, sink: Sink) -> None:
         self.request = Request((), ())  # What to run, once checks are cut out.
-        self.true: Sequence[str] = ()
-        self.origins: dict[str, str] = {}
+        self.bypass: Bypass | None = None
         self.bypassed: list[Fetch] = []
         self.repeated: list[Fetch] = []
         self.checks: list[Watch] = []  # Their dumps are read only after a failure.
@@ -87,10 +87,11 @@ class RunPlan:
         return Fetch(Tap(self._sink, probe), [tensor.ref for tensor in probe.tensors], bit, behind)
 
     def _cut_out(self, bypass: Bypass, probes: list[Probe]) -> list[Probe]:
-        self.request, self.true, self.origins = bypass.request, bypass.true, bypass.origins
-        self.bypassed = list(map(self._fetch, bypass.cut))
-        gone = {probe.node for probe in bypass.cut}
-        return [probe for probe in probes if probe.node not in gone]
+        """Gives the probes that are left."""
+        if bypass.paths:
+            self.bypass, self.request = bypass, bypass.request
+        self.bypassed = [self._fetch(probe) for probe in probes if probe.node.path in bypass.paths]
+        return [probe for probe in probes if probe.node.path not in bypass.paths]
 
     def _watch(self, probes: list[Probe], optimised: Graph, graph: SessionGraph, folded: _Folded) -> None:
         became, ordered = dump.became([probe.node for probe in probes], optimised), dict[Node, Watch]()
@@ -106,8 +107,13 @@ class RunPlan:
                     if len(whole) == len(written.tensors):
                         probe, operands = written, whole
                 watch = Watch.on(node, Tap(self._sink, probe), operands, in_branch)
-                (self.checks if check else self.watches).append(watch)
-                ordered |= {} if check else {node: watch}
+                if not watch.fits_in_files:
+                    written.node.notice("text-only", _LONG_NAME)
+                elif check:
+                    self.checks.append(watch)
+                else:
+                    self.watches.append(watch)
+                    ordered[node] = watch
             if became[written.node] or check:
                 continue
             if written.effect is not None:
