@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -39,6 +39,12 @@ def running_layer(frame: FrameType | None) -> Any:
             return frame.f_locals["self"]
         frame = frame.f_back
     return None
+
+
+def layers_around(frames: Sequence[FrameType]) -> list[Any]:
+    """The layers whose `call` runs in these frames, outermost first. `frames` are innermost first."""
+    owners = (frame.f_locals.get("self") for frame in reversed(frames) if frame.f_code.co_name == "call")
+    return list({id(owner): owner for owner in owners if hasattr(owner, "_flatten_layers")}.values())
 
 
 def drop_own_frames(error: BaseException) -> None:

@@ -16,6 +16,22 @@ def surely_finite(tensor: Tensor) -> Tensor:
     return compute("IsFinite", compute("Sum", flat, 0))
 
 
+def total(tensor: Tensor, scalars_only: bool = False) -> Tensor:
+    """The sum, in float32. With `scalars_only`, that of a larger tensor counts as 0."""
+    result = compute("Sum", compute("Cast", compute("Reshape", tensor, [-1]), DstT=tf.float32), 0)
+    if not scalars_only:
+        return result
+    is_scalar = compute("Equal", compute("Size", tensor, out_type=tf.int32), 1)
+    return compute("SelectV2", is_scalar, result, compute("ZerosLike", result))
+
+
+def all_below(indices: Tensor, limit: Tensor) -> Tensor:
+    """Whether every index is from 0 up to an int64 `limit`."""
+    flat = compute("Cast", compute("Reshape", indices, [-1]), DstT=tf.int64)
+    natural = compute("GreaterEqual", flat, compute("ZerosLike", limit))
+    return compute("All", compute("LogicalAnd", natural, compute("Less", flat, limit)), 0)
+
+
 def edges(tensor: Tensor, each: int) -> Tensor:
     """A tensor that prints as this one does: `each` elements at both ends of every axis, and one between.
 

@@ -114,19 +114,19 @@ def always_run(node: Node) -> None:
         always_run(caller)
 
 
-def keep_in_turn(node: Node, handles: Iterable[Tensor], place: Node) -> None:
+def keep_in_turn(node: Node, handles: Iterable[Tensor], place: Node, before: bool = False) -> None:
     """Have `node` run after the writes to `handles` that were traced up to `place`, and before the rest."""
     users = (user for handle in handles for user in handle.graph.readers[handle])
     for write in (user for user in users if user.op != "ReadVariableOp"):
-        if write.position <= place.position:
+        if write.position <= place.position - before:
             wait_for(node, [write])
         else:
             wait_for(write, [node])
 
 
-def read_variable(handle: Tensor, dtype: Any, place: Node) -> Tensor:
-    """A variable as it is when `place` has run."""
-    keep_in_turn(read := add(handle.graph, "ReadVariableOp", handle, dtype=dtype), [handle], place)
+def read_variable(handle: Tensor, dtype: Any, place: Node, before: bool = False) -> Tensor:
+    """A variable as it is when `place` has run, or just `before`."""
+    keep_in_turn(read := add(handle.graph, "ReadVariableOp", handle, dtype=dtype), [handle], place, before)
     return read.outputs[0]
 
 

@@ -31,6 +31,8 @@ BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 LOOPS = ("While", "StatelessWhile")
 OPAQUE = (tf.resource, tf.variant)
 
+_BACKWARD = re.compile(r"(^|/)(gradient_tape|gradients(_\d+)?)/")
+
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
@@ -304,6 +306,13 @@ def ancestors(nodes: Iterable[Node]) -> set[Node]:
             reached.add(node)
             stack += node.parents
     return reached
+
+
+def is_backward(node: Node) -> bool:
+    """Whether a node is in the name scope that TensorFlow gives a backward pass, or calls such a pass."""
+    return bool(_BACKWARD.search(node.name)) or any(
+        "__backward_" in name for name in callee_names(node.proto)
+    )
 
 
 def unnumbered(name: str) -> str:

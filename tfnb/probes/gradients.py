@@ -17,15 +17,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tfnb.graph.library import Library, callee_names
+from tfnb.graph.library import Library
 from tfnb.graph.rewriter import read_variable
-from tfnb.graph.view import LOOPS, Graph, Node, Tensor
+from tfnb.graph.view import LOOPS, Graph, Node, Tensor, is_backward
 from tfnb.probes.probe import Firing, Probe
 
 _UPDATE = re.compile(
     r"Assign\w*VariableOp|Resource(Sparse)?Apply\w+|ResourceScatter\w+|ResourceStridedSliceAssign"
 )
-_BACKWARD = re.compile(r"(^|/)(gradient_tape|gradients(_\d+)?)/")
 
 Arrays = Mapping[int, NDArray[Any]]  # By the key of a variable.
 
@@ -145,7 +144,7 @@ def _nearest_gradient(update: Node, forward: dict[Graph, set[str]]) -> Tensor | 
     seen = set(queue)
     while queue:
         tensor = queue.popleft()
-        if not _in_backward_pass(tensor):
+        if not in_backward_pass(tensor):
             new = [source for source in _sources(tensor, forward) if source not in seen]
             seen.update(new)
             queue += new
@@ -181,21 +180,19 @@ def _bodies(node: Node) -> list[Graph]:
     return node.callees[node.op in LOOPS :]
 
 
-def _in_backward_pass(value: Tensor) -> bool:
+def in_backward_pass(value: Tensor) -> bool:
     if (node := value.producer) is None:
         return False
-    if node.op in ("AddN", "ConcatV2") and any(map(_in_backward_pass, node.inputs)):
+    if node.op in ("AddN", "ConcatV2") and any(map(in_backward_pass, node.inputs)):
         return True  # The tape sums a variable's gradients outside its scope.
-    return bool(_BACKWARD.search(node.name)) or any(
-        "__backward_" in name for name in callee_names(node.proto)
-    )
+    return is_backward(node)
 
 
 def _read_in_forward_pass(graph: Graph) -> set[str]:
     """The tensors that are used before the first gradient, as an optimizer's slots never are."""
     used: set[str] = set()
     for node in graph.nodes.values():
-        if _BACKWARD.search(node.name):
+        if is_backward(node):
             return used
         used.update(node.proto.input)
     return set()

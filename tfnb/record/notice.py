@@ -14,6 +14,7 @@ Code = Literal[
     "xla-uncompiled",
     "xla-checks-dropped",
     "rng-restarted",
+    "unguarded",
     "thinned",
     "no-native",
     "unreadable-line",

@@ -8,14 +8,16 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile
 
 from tfnb._tf.checks import executing_frames
 from tfnb._tf.functions import Position
 from tfnb.diagnose.failures import values
 from tfnb.diagnose.failures.operand import Operand
+from tfnb.diagnose.origins.blame import STEEP
 from tfnb.graph.reductions import surely_finite
-from tfnb.graph.view import OPAQUE, Node, Tensor
+from tfnb.graph.view import OPAQUE, Node, Tensor, is_backward
 from tfnb.probes.check import wording
 from tfnb.probes.check.claims import Claim, Reader
 from tfnb.probes.check.site import CheckSite
@@ -56,14 +58,33 @@ def numerics(node: Node) -> Probe:
     check, message, subject = wording.numerics(
         "check_numerics", node.attr("message").decode(errors="replace"), ""
     )
+    checked = (checked.made_by("DebugNumericSummaryV2") or [checked])[0]
     if subject:  # TensorFlow has added it.
-        site = CheckSite.at(check, _written_at(made), CheckCall(), own=False)
+        site = CheckSite.at(check, _written_at(_forward_of(checked.producer) or made), CheckCall(), own=False)
     else:
         named = CheckCall.among(made.calls(next(iter(made.trace), None)), "assert_all_finite", aliased=False)
         site = _site("assert_all_finite" if "VerifyFinite" in made.name or named.call else check, made)
-    name, checked = subject or site.call.x, (checked.made_by("DebugNumericSummaryV2") or [checked])[0]
+    name = subject or site.call.x
     report = _reporter(site, lambda _: message, [lambda arrays: values.finite(Operand(name, arrays[0]))])
+    if check == "enable_check_numerics":
+        report = partial(_unless_downstream, report)
     return Probe(node, [checked], report, Raises(), unless=surely_finite, minor=not site.own)
+
+
+def _unless_downstream(report: Callable[[Firing], Failure | None], firing: Firing) -> Failure | None:
+    """A step that is not stopped at its first NaN would get a card for every op that the NaN reaches."""
+    known = (failure.check == "enable_check_numerics" for failure in firing.recorder.recording.failures)
+    return report(firing) if firing.raised or not any(known) else None
+
+
+def _forward_of(node: Node | None) -> Node | None:
+    """The op whose gradient `node` is part of. Its own stack leads only to the call of `gradient`."""
+    if node is None or not is_backward(node):
+        return None
+    scope = node.name.rpartition("gradient_tape/")[2].rpartition("/")[0]
+    forward = (one for one in node.graph.nodes.values() if not is_backward(one) and "Check" not in one.op)
+    near = [one for one in forward if scope in (one.name, one.name.rpartition("/")[0])]
+    return max(near, key=lambda one: (node.op.startswith(one.op), one.op in STEEP), default=None)
 
 
 def _reporter(

@@ -1,0 +1,211 @@
+"""Follows NaN and infinity through the ops of one step, to the op that made them.
+
+A tensor inherits blame from its inputs, and loses it once it is finite again. So a mask's −inf, which softmax
+turns to zeros, and the unused side of a `where` are never blamed for what reaches the loss. Of what does
+reach it the earliest is the origin, and a NaN that was made from an infinity is laid at that infinity's door.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfnb.record.source import Source
+
+Array = NDArray[Any]
+Role = Literal["input", "variable", "constant", "result"]
+
+# The ops whose gradients can be infinite where their inputs and outputs are finite.
+STEEP = {"Sqrt", "Rsqrt", "Log", "Log1p", "Xlogy", "Exp", "Pow", "RealDiv", "Div", "Reciprocal"}
+STEEP |= {"Acos", "Asin", "Acosh", "Atanh", "Atan2", "Tan"}
+ELEMENTWISE = STEEP | {
+    "Add",
+    "AddV2",
+    "Sub",
+    "Mul",
+    "Square",
+    "SquaredDifference",
+    "Cast",
+    "Expm1",
+    "Sinh",
+    "Cosh",
+}
+_ROLES: dict[str, Role] = {"Const": "constant", "ReadVariableOp": "variable"}
+_SELECTS = ("Select", "SelectV2")
+
+
+class Site(Protocol):
+    """Where an op stands in the program."""
+
+    @property
+    def scope(self) -> str: ...
+    @property
+    def backward(self) -> bool: ...
+    @property
+    def source(self) -> Source | None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A site of which only the name scope is known."""
+
+    scope: str = ""
+    backward: bool = False
+    source: Source | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Execution:
+    op: str
+    inputs: Sequence[Value]
+    site: Site
+    outputs: Sequence[Value] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A tensor of the step. `array` is None for a list or a handle, and where it could not be worked out."""
+
+    array: Array | None
+    role: Role = "result"
+    maker: Execution | None = None
+    readers: list[Execution] = field(default_factory=list)
+    nan: Culprit | None = None
+    inf: Culprit | None = None
+
+    @property
+    def culprits(self) -> list[Culprit]:
+        return [culprit for culprit in (self.nan, self.inf) if culprit]
+
+
+@dataclass(eq=False, slots=True)
+class Culprit:
+    """An element that is not finite, though all that it was made from was, or was no NaN."""
+
+    value: Value
+    index: tuple[int, ...]
+    time: int
+    cause: Culprit | None = None  # For a NaN, the infinity that it was made from.
+    unselected: bool = False  # A `where` has left it out.
+
+    @property
+    def number(self) -> float:
+        assert self.value.array is not None
+        return float(np.real(self.value.array[self.index]))
+
+
+class Tracer:
+    """Is told of a step's tensors and ops in the order of their making."""
+
+    def __init__(self) -> None:
+        self._time = itertools.count()
+
+    def given(self, array: Array | None, role: Role) -> Value:
+        return self._judged(Value(array, role), [])
+
+    def ran(self, execution: Execution, arrays: Iterable[Array | None]) -> list[Value]:
+        inputs = list(execution.inputs)
+        for value in inputs:
+            value.readers.append(execution)
+        if execution.op in _SELECTS:
+            inputs = _selected(*inputs)
+        role = _ROLES.get(execution.op, "result")
+        execution.outputs = outputs = [self._judged(Value(one, role, execution), inputs) for one in arrays]
+        return outputs
+
+    def _judged(self, value: Value, inputs: Sequence[Value]) -> Value:
+        nan, inf = (_earliest(getattr(one, kind) for one in inputs) for kind in ("nan", "inf"))
+        if (array := value.array) is None:
+            value.nan, value.inf = nan, inf
+        elif is_inexact(array) and not np.isfinite(array).all():
+            if (where := np.isnan(array)).any():
+                value.nan = nan or Culprit(value, first(where), next(self._time), cause=inf)
+            if (where := np.isinf(array)).any():
+                if inf is not None and value.maker is not None and value.maker.op in ELEMENTWISE:
+                    where = _from_finite(where, inputs)  # An overflow beside a mask is news.
+                    inf = None if where.any() and _is_mask(inf) else inf
+                value.inf = inf or Culprit(value, first(where), next(self._time))
+        return value
+
+
+def origin_of(watched: Sequence[Value]) -> Culprit | None:
+    """The earliest culprit that reaches any of `watched`."""
+    culprits = [culprit for value in watched for culprit in value.culprits]
+    roots = [one.cause if one.cause and not _is_mask(one.cause, one) else one for one in culprits]
+    return _earliest(root for root in roots if not _is_mask(root)) or _earliest(roots)
+
+
+def forward_of(backward: Execution) -> Execution | None:
+    """The op whose gradient `backward` is part of.
+
+    Nothing records that. But a gradient is made from its op's own inputs or output, so it is the forward op
+    that shares the nearest tensor with it.
+    """
+    level, fallback = [backward], None
+    for _ in range(6):
+        values = [value for execution in level for value in execution.inputs]
+        shared = [value for value in values if not (value.maker and value.maker.site.backward)]
+        makers = [value.maker for value in shared if value.maker]
+        readers = [reader for value in shared for reader in value.readers if not reader.site.backward]
+        near = [op for op in readers + makers if _same_scope(op, backward)] or readers + makers
+        named = (op for op in makers + readers if backward.op == f"{op.op}Grad")
+        if found := next(named, None) or next((op for op in near if op.op in STEEP), None):
+            return found
+        fallback = fallback or next((op for op in near if op.op != "Const"), None)
+        earlier = (value.maker for value in values if value.maker and value.maker.site.backward)
+        level = [maker for maker in earlier if maker.site.scope == backward.site.scope]
+    return fallback
+
+
+def is_inexact(array: Array) -> bool:
+    return array.dtype.kind in "fc" or array.dtype.name == "bfloat16"
+
+
+def first(where: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(where), where.shape)))
+
+
+def _earliest(culprits: Iterable[Culprit | None]) -> Culprit | None:
+    """An infinity that was worked out goes before a mask's."""
+    return min(filter(None, culprits), key=lambda one: (_is_mask(one), one.time), default=None)
+
+
+def _is_mask(culprit: Culprit, effect: Culprit | None = None) -> bool:
+    """Whether an infinity was put there on purpose."""
+    if culprit.value.role == "constant":
+        return not np.isnan(culprit.number)
+    softmax = effect is not None and effect.value.maker is not None and "Softmax" in effect.value.maker.op
+    return softmax and culprit.value.role != "result" and culprit.number == -np.inf
+
+
+def _selected(condition: Value, then: Value, otherwise: Value) -> list[Value]:
+    """The sides of a `where` whose bad elements it lets through."""
+    sides = []
+    for side, taken in ((then, True), (otherwise, False)):
+        if side.culprits:
+            bad, chosen = ~np.isfinite(np.asarray(side.array)), np.asarray(condition.array) == taken
+            if chosen.ndim == 1 < bad.ndim and len(chosen) != bad.shape[-1]:  # The old op selects rows.
+                chosen = chosen.reshape(-1, *[1] * (bad.ndim - 1))
+            if (bad & chosen).any():
+                sides.append(side)
+            else:
+                for culprit in side.culprits:
+                    culprit.unselected = True
+    return sides
+
+
+def _from_finite(where: Array, inputs: Sequence[Value]) -> Array:
+    for value in inputs:
+        if value.array is not None and is_inexact(value.array):
+            where = where & np.isfinite(value.array)
+    return where
+
+
+def _same_scope(forward: Execution, backward: Execution) -> bool:
+    own = backward.site.scope.rpartition("gradient_tape")[2].strip("/")
+    return bool(own) and own in (forward.site.scope, f"{forward.site.scope}/{forward.op}")

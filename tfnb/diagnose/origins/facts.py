@@ -1,0 +1,66 @@
+"""What is known of a step besides its ops, and the way from a row of its batch to the user's own data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfnb.diagnose.origins.blame import Array, Site
+
+
+@dataclass(frozen=True, slots=True)
+class StepFacts:
+    number: int
+    batch: list[Array]
+    layer_of: Callable[[Site], str | None]
+    data: Sequence[Array] = ()  # The arrays that `fit` was given, if it was given arrays.
+
+    @property
+    def size(self) -> int:
+        return next((len(array) for array in self.batch if array.ndim), 0)
+
+    def row(self, index: tuple[int, ...], shape: tuple[int, ...]) -> str:
+        """Says which example an element belongs to, where its tensor is laid out by examples."""
+        if not (self.size and shape and shape[0] % self.size == 0):
+            return ""
+        row = index[0] // (shape[0] // self.size)
+        found = self._data_rows(row)
+        alike = f", or one of {len(found) - 1:,} like it" if len(found) > 1 else ""
+        own = f" (row {found[0]} of your data{alike})" if len(found) else ""
+        return f", from row {row} of the batch{own}"
+
+    def count_outside(self, indices: Array, bad: int, limit: int) -> int | None:
+        """How many values are out of range in the user's array that `indices` were taken from."""
+        alike = (
+            (whole for whole in self.data if whole[:1].size == indices[:1].size > 0) if indices.ndim else ()
+        )
+        whole = next((whole for whole in alike if whole.dtype.kind in "iuf" and (whole == bad).any()), None)
+        return None if whole is None else int(np.count_nonzero((whole < 0) | (whole >= limit)))
+
+    def _data_rows(self, row: int) -> Array:
+        """The rows of the user's arrays that are this row of the batch. Shuffling leaves no other trace."""
+        rows = None
+        for part in (part for part in self.batch if part.ndim and row < len(part)):
+            alike = (whole for whole in self.data if whole.ndim and whole[:1].size == part[:1].size)
+            if found := [one for whole in alike if len(one := _rows_equal(whole, part[row]))]:
+                rows = (
+                    np.unique(np.concatenate(found))
+                    if rows is None
+                    else rows[np.isin(rows, np.concatenate(found))]
+                )
+        return np.empty(0, int) if rows is None else rows
+
+
+def _rows_equal(whole: Array, row: Array) -> Array:
+    """Column by column among the rows that still match, so that a large array is not read whole."""
+    rows, dtype = np.arange(len(whole)), np.asarray(row).dtype
+    if (whole.dtype.kind in "OSU") != (dtype.kind in "OSU"):
+        return rows[:0]
+    for place, wanted in zip(np.ndindex(whole.shape[1:]), np.ravel(row), strict=False):
+        with np.errstate(all="ignore"):
+            column = whole[(rows, *place)].astype(dtype)
+        if not len(rows := rows[(column == wanted) | ((column != column) & (wanted != wanted))]):
+            break
+    return rows

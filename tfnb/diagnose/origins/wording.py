@@ -1,0 +1,253 @@
+"""Turns what went wrong in one step into a finding: what was seen, why, and what people do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tfnb.diagnose.failures.operand import written
+from tfnb.diagnose.origins.blame import ELEMENTWISE, Culprit, Execution, Site, first, forward_of
+from tfnb.diagnose.origins.facts import StepFacts
+from tfnb.record.finding import Finding, Origin, Stage
+
+Shapes = Sequence[tuple[int, ...]]
+
+_DIVISION = "Add a small epsilon to the divisor, or use tf.math.divide_no_nan."
+_CLIP = "Clip its input to just inside [-1, 1]."
+_LOG = "Add a small epsilon, or work with logits: log_softmax, log_sigmoid or from_logits=True."
+# For each op: why its result is not finite, why its gradient is not, and the way out.
+_REASONS = {
+    "Log": ("log is -inf at 0, and NaN below it", "The gradient of log is infinite at 0", _LOG),
+    "Log1p": ("log1p is -inf at -1, and NaN below it", "The gradient of log1p is infinite at -1", _LOG),
+    "Xlogy": ("log is -inf at 0, and NaN below it", "The gradient of log is infinite at 0", _LOG),
+    "Sqrt": (
+        "sqrt of a negative number is NaN",
+        "The gradient of sqrt is infinite where its input is 0",
+        "Keep its input positive, as in tf.sqrt(tf.maximum(x, 1e-12)).",
+    ),
+    "Rsqrt": (
+        "rsqrt is infinite at 0, and NaN below it",
+        "The gradient of rsqrt overflows near 0",
+        "Add a small epsilon.",
+    ),
+    "RealDiv": (
+        "A division by zero, or nearly zero",
+        "The gradient of a division overflows near 0",
+        _DIVISION,
+    ),
+    "Reciprocal": ("A division by zero, or nearly zero", "The gradient of 1/x overflows near 0", _DIVISION),
+    "Pow": (
+        "A power is NaN for a negative base and a fractional exponent, and may overflow",
+        "The gradient of a power below 1 is infinite at 0",
+        "Keep the base positive and away from 0.",
+    ),
+    "Exp": (
+        "exp overflows",
+        "The gradient of exp overflows",
+        "Clip its input, or use softplus or logsumexp.",
+    ),
+    "Acos": ("acos is NaN outside [-1, 1]", "The gradient of acos is infinite at -1 and 1", _CLIP),
+    "Asin": ("asin is NaN outside [-1, 1]", "The gradient of asin is infinite at -1 and 1", _CLIP),
+    "Atanh": (
+        "atanh is not finite from -1 down or from 1 up",
+        "The gradient of atanh is infinite at -1 and 1",
+        _CLIP,
+    ),
+    "Acosh": ("acosh is NaN below 1", "The gradient of acosh is infinite at 1", "Keep its input above 1."),
+    "Atan2": (
+        "atan2 gave no number",
+        "The gradient of atan2 is NaN at (0, 0)",
+        "Add a small epsilon to one input.",
+    ),
+    "Softmax": (
+        "softmax is NaN for a row that is masked whole",
+        "",
+        "Mask with -1e9, or leave one position open.",
+    ),
+}
+_WHERE = (
+    "tf.where leaves that element out of the result, but not out of the gradient, where 0 times it is NaN. "
+    "Make the input safe first, with a second tf.where."
+)
+_LABELS = "Label", "the classes are", "Number the classes from 0, or add output units."
+_IDS = "Index", "the table has rows", "Enlarge the table, or mend the ids."
+_HALF = "Scale the inputs or the weights down, or give that layer dtype='float32'."
+_OVERFLOW = (
+    "The values have grown too large: lower the learning rate, scale the inputs, or clip the gradients."
+)
+
+
+def non_finite(culprit: Culprit, step: StepFacts, in_loss: bool, nan: bool) -> Finding:
+    """`in_loss` tells whether the loss was spoilt or only the gradients, and `nan` whether by a NaN."""
+    value, index = culprit.value, culprit.index
+    assert value.array is not None
+    if (made := value.maker) is None or value.role != "result":
+        return _not_made_here(culprit, step)
+    op = (forward_of(made) or made) if made.site.backward else made
+    left_out = not in_loss and any(one.unselected for output in op.outputs for one in output.culprits)
+    stage: Stage = "backward" if made.site.backward or left_out else "forward"
+    operands, layer = _operands(op, index, value.array.shape), step.layer_of(op.site)
+    reason, advice = _explained(op.op, made.site.backward, culprit, operands)
+    what = ("NaN" if nan else _kind(culprit.number)) + " gradient" * (stage == "backward")
+    seen = _seen(op, index, operands) + step.row(index, value.array.shape)
+    message = f"{what} at step {step.number}{_within(layer, op.site)}\n{reason}: {seen}. "
+    message += _WHERE if left_out else advice
+    origin = Origin(stage, op.op, index, operands, step.batch)
+    return Finding("non-finite", "error", message, step.number, layer, op.site.source, origin)
+
+
+def not_recurring(step: StepFacts, why: str) -> Finding:
+    message = (
+        f"NaN or Inf in the loss or the gradients at step {step.number}\n{why} The batch is in origin.batch."
+    )
+    return Finding("non-finite", "error", message, step.number, origin=Origin("forward", batch=step.batch))
+
+
+def skipped_steps(cause: Finding, since: int, count: int) -> Finding:
+    """`cause` is the overflow of one of `count` steps in a row."""
+    headline = f"Loss scaling skipped {count:,} updates in a row from step {since}, so no weight moved"
+    message = f"{headline}\nA lower scale does not help. {cause.message.replace(chr(10), '. ', 1)}"
+    return replace(cause, code="skipped-steps", message=message, step=since)
+
+
+def out_of_range(op: Execution, step: StepFacts) -> Finding | None:
+    """For a lookup or a sparse cross-entropy, if an index is outside its table or its classes."""
+    if (limit := _limit_of(op)) is None or (indices := op.inputs[1].array) is None:
+        return None
+    if not (outside := (indices < 0) | (indices >= limit)).any():
+        return None
+    index, layer = first(outside), step.layer_of(op.site)
+    noun, allowed, advice = _LABELS if "CrossEntropy" in op.op else _IDS
+    bad, row, others = int(indices[index]), step.row(index, indices.shape), ""
+    if (count := step.count_outside(indices, bad, limit)) is not None:
+        row += f", column {', '.join(map(str, index[1:]))}" * (len(index) > 1)
+        others = " It is the only one." if count == 1 else f" Your data has {count:,} such values."
+    message = (
+        f"{noun} {bad} is out of range at step {step.number}{_within(layer, op.site)}\n"
+        f"Element {_at(index)} holds {bad}{row}, but {allowed} 0 to {limit - 1}.{others} {advice}"
+    )
+    origin = Origin("forward", op.op, index, (float(bad),), step.batch)
+    return Finding("out-of-range", "error", message, step.number, layer, op.site.source, origin)
+
+
+def op_error(op: Execution, error: str, step: StepFacts, before: Shapes | None, since: int) -> Finding:
+    """`before` are the operands' shapes in the steps from `since` up to this one."""
+    shapes, layer, last = shapes_of(op), step.layer_of(op.site), step.number - 1
+    message = f"{op.op} failed at step {step.number}{_within(layer, op.site)}\n{error.rstrip('.')}."
+    if shapes:
+        steps = f"steps {since} to {last}" if since < last else f"step {last}"
+        earlier = (
+            f", as at {steps}" if before == shapes else f", where at {steps} they had {_shapes(before or ())}"
+        )
+        message += f" Its operands have {_shapes(shapes)}{earlier if before else ''}."
+    sizes = [(now[0], then[0]) for now, then in zip(shapes, before or (), strict=False) if now and then]
+    if usual := next((then for now, then in sizes if step.size == now < then), None):
+        total = next((len(whole) for whole in step.data if len(whole) % usual == step.size), None)
+        count = f" ({total:,} = {total // usual:,} × {usual} + {step.size})" if total else ""
+        message += f" This batch is the short last one{count}. Take the batch size from tf.shape(x)[0]."
+    origin = Origin("backward" if op.site.backward else "forward", op.op, batch=step.batch)
+    return Finding("op-error", "error", message, step.number, layer, op.site.source, origin)
+
+
+def step_failed(error: str, step: StepFacts, site: Site) -> Finding:
+    """For an error whose op is not known."""
+    layer = step.layer_of(site)
+    message = f"Step {step.number} failed{_within(layer)}\n{error}"
+    return Finding("op-error", "error", message, step.number, layer, site.source)
+
+
+def shapes_of(op: Execution) -> Shapes:
+    return [value.array.shape for value in op.inputs if value.array is not None]
+
+
+def _not_made_here(culprit: Culprit, step: StepFacts) -> Finding:
+    """The step was given the bad value: in its batch, in a variable or as a constant."""
+    value, number, kind, at = culprit.value, step.number, _kind(culprit.number), _at(culprit.index)
+    assert value.array is not None
+    reader = None if value.role == "input" else value.maker or next(iter(value.readers), None)
+    layer, source = (step.layer_of(reader.site), reader.site.source) if reader else (None, None)
+    stage: Stage
+    if value.role == "input":
+        place = next((i for i, part in enumerate(step.batch) if part is value.array), 0)
+        stage, which = "input", f"input {place}" if len(step.batch) > 1 else "the input"
+        message = (
+            f"{kind} in the input at step {number}\nElement {at} of {which} is {kind}"
+            f"{step.row(culprit.index, value.array.shape)}. Clean or drop such rows."
+        )
+    elif value.role == "variable" and number:
+        stage, number = "update", number - 1
+        message = (
+            f"{kind} weights after the update of step {number}{_within(layer)}\nThe gradients were finite, "
+            f"but element {at} of a variable became {kind}. Lower the learning rate, or raise the "
+            "optimizer's epsilon."
+        )
+    else:
+        stage = "forward"
+        message = (
+            f"{kind} in a {value.role} at step {number}{_within(layer)}\nIts element {at} was {kind} before "
+            "the step began. Make the model anew, or load weights from before it went wrong."
+        )
+    origin = Origin(stage, None, culprit.index, (culprit.number,), step.batch)
+    return Finding("non-finite", "error", message, number, layer, source, origin)
+
+
+def _explained(op: str, backward: bool, culprit: Culprit, operands: tuple[float, ...]) -> tuple[str, str]:
+    """The reason, and the way out."""
+    assert culprit.value.array is not None
+    dtype, subject = culprit.value.array.dtype, "The gradient of " * backward + op
+    if dtype == np.float16 and np.isinf(culprit.number) and 0 not in operands:
+        return f"{subject} overflows float16, which ends at 65,504", _HALF
+    *reasons, advice = _REASONS.get(op, ("", "", ""))
+    if reason := reasons[backward]:
+        return reason, advice
+    return f"{subject} gave {_kind(culprit.number)} in {dtype.name}", _OVERFLOW
+
+
+def _seen(op: Execution, index: tuple[int, ...], operands: tuple[float, ...]) -> str:
+    if not operands:
+        return f"the first such element is {_at(index)}{_largest(op)}"
+    given = " and ".join(written(np.float32(x) if abs(x) < 1e38 else x) for x in operands)
+    where = f" at {_at(index)}" if index else ""
+    return f"its input{where} is {given}" if len(operands) == 1 else f"its inputs{where} are {given}"
+
+
+def _limit_of(op: Execution) -> int | None:
+    """How many rows or classes an op's second input may index."""
+    if op.op not in ("GatherV2", "ResourceGather", "SparseSoftmaxCrossEntropyWithLogits"):
+        return None
+    table = op.inputs[0].array
+    axis = op.inputs[2].array if op.op == "GatherV2" else 0 if op.op == "ResourceGather" else -1
+    return None if table is None or axis is None or not table.ndim else int(table.shape[int(axis)])
+
+
+def _operands(op: Execution, index: tuple[int, ...], shape: tuple[int, ...]) -> tuple[float, ...]:
+    """An element-wise op's inputs at one element of its result."""
+    arrays = [value.array for value in op.inputs if value.array is not None] if op.op in ELEMENTWISE else []
+    try:
+        return tuple(float(np.real(np.broadcast_to(array, shape)[index])) for array in arrays)
+    except ValueError:  # A gradient that has been summed over a broadcast axis.
+        return ()
+
+
+def _largest(op: Execution) -> str:
+    arrays = (value.array for value in op.inputs if value.array is not None and value.array.dtype.kind == "f")
+    sizes = [written(np.abs(finite).max()) for array in arrays if (finite := array[np.isfinite(array)]).size]
+    return f", and its inputs reach {' and '.join(sizes[:3])}" if sizes else ""
+
+
+def _at(index: tuple[int, ...]) -> str:
+    return f"[{', '.join(map(str, index))}]"
+
+
+def _kind(number: float) -> str:
+    return "NaN" if np.isnan(number) else "Inf" if number > 0 else "-Inf"
+
+
+def _within(layer: str | None, site: Site | None = None) -> str:
+    return f", in layer `{layer}`" if layer else ", in the loss" if site and "loss" in site.scope else ""
+
+
+def _shapes(shapes: Shapes) -> str:
+    return f"shape{'s' * (len(shapes) > 1)} {' and '.join(map(str, shapes))}"

@@ -1,0 +1,225 @@
+"""The probes that guard a training step.
+
+The guard reduces the loss and the gradients to a sum each, on their device. While those are finite and every
+index is in range, nothing crosses to the host. Otherwise all that the step was made from does: its batch, the
+variables as it read them, and what its random ops drew. The step itself goes on as it would have.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf.steps import variable_dtype
+from tfnb.graph import rewriter
+from tfnb.graph.library import Library
+from tfnb.graph.reductions import all_below, total
+from tfnb.graph.replay import PASS_ON, NodeSite
+from tfnb.graph.rewriter import add, compute
+from tfnb.graph.view import OPAQUE, Graph, Node, Tensor, is_backward
+from tfnb.probes.gradients import in_backward_pass
+from tfnb.probes.probe import Firing, Probe, Values
+
+
+@dataclass(slots=True)
+class StepPlan:
+    """One function that holds a backward pass. Tensors go by their refs, so it serves any copy."""
+
+    function: str
+    compiled: bool
+    losses: list[str]
+    gradients: list[str]
+    scaled: bool  # It tests its own gradients, as loss scaling does.
+    batch: list[str] = field(default_factory=list)
+    draws: list[str] = field(default_factory=list)  # All else that a replay could not work out.
+    reads: list[str] = field(default_factory=list)
+    variables: dict[str, tuple[Any, str]] = field(default_factory=dict)  # By handle: dtype and first user.
+    trained: list[tuple[Any, str]] = field(default_factory=list)  # Eager handles, each with a reader's scope.
+    lookups: list[str] = field(default_factory=list)  # Nodes.
+    passed: dict[str, Any] = field(default_factory=dict)  # The eager tensors that the function has captured.
+    positions: list[int] = field(default_factory=list)  # Of the batch among the arguments.
+
+    @property
+    def sent(self) -> list[str]:
+        return [*self.batch, *self.draws, *self.reads, *self.variables]
+
+
+class Guard:
+    """The finder for one function. The last `captured` of `library.inputs` are no part of a batch.
+
+    `entered(plan, batch)` is called as a step begins, unless the batch is the call's own `inputs`. After a
+    bad step, `tripped(plan, sums, in_range, values)` is given a value for each tensor that the plan has
+    `sent`.
+    """
+
+    def __init__(self, library: Library, function: str, captured: int) -> None:
+        self.entered: Callable[[StepPlan, Values], None] = _ignore
+        self.tripped: Callable[[StepPlan, Any, bool, Values], None] = _ignore
+        self.outermost: StepPlan | None = None  # If the call's inputs are the batch.
+        self._captures = {id(tensor) for tensor in library.inputs[len(library.inputs) - captured :]}
+        self._guarded: dict[tuple[str, ...], StepPlan] = {}
+        self._entries: dict[tuple[str, ...], tuple[StepPlan, str | None]] = {}
+        self._search(Graph.of(library, function))
+
+    def __bool__(self) -> bool:
+        return bool(self._guarded)
+
+    def close(self) -> None:
+        """A twin may stay in use, and must then report to nobody."""
+        self.entered = self.tripped = _ignore
+
+    def looks_at(self, function: Any) -> bool:
+        return any(path[-1] == function.signature.name for path in (*self._guarded, *self._entries))
+
+    def probes(self, graph: Graph) -> Iterator[Probe]:
+        if graph.path in self._entries:
+            yield self._entry(graph, *self._entries[graph.path])
+        if graph.path in self._guarded:
+            yield self._guard(graph, self._guarded[graph.path])
+
+    def _search(self, graph: Graph) -> None:
+        if not any(map(is_backward, graph.nodes.values())):
+            for callee in (callee for node in graph.nodes.values() for callee in node.callees):
+                self._search(callee)
+        elif (plan := self._plan(graph)).gradients:
+            self._guarded[graph.path] = plan
+            while graph.caller is not None and graph.caller.graph.compiled:
+                graph = graph.caller.graph  # An error in compiled code leaves no output, so look before it.
+            plan = plan if graph.name == plan.function else self._plan(graph)
+            if graph.caller is None and all(":" not in ref for ref in plan.batch):
+                self.outermost = plan
+            elif graph.caller is not None and graph.compiled:
+                self._entries[graph.caller.graph.path] = plan, graph.caller.name
+            else:
+                self._entries[graph.path] = plan, None
+
+    def _plan(self, graph: Graph) -> StepPlan:
+        gradients = _gradients(graph)
+        last = max((node.position for node in graph.nodes.values() if is_backward(node)), default=0)
+        losses, needed = _losses(graph, last), _data_ancestors(gradients)
+        needed |= _data_ancestors(losses)
+        scaled = any(node.op == "IsFinite" and node.position > last for node in graph.nodes.values())
+        plan = StepPlan(graph.name, graph.compiled, _refs(losses), _refs(gradients), scaled)
+        arguments = [argument for argument in graph.arguments if id(argument.passed) not in self._captures]
+        plan.passed = {
+            a.ref: a.passed for a in graph.arguments if a not in arguments or a.dtype == tf.resource
+        }
+        opaque = {argument for argument in arguments if argument.dtype == tf.variant}
+        for node in sorted(needed, key=lambda node: node.position):
+            if node.op == "ReadVariableOp":
+                plan.reads += node.output_types
+                if any(user.op != node.op for user in graph.readers[node.inputs[0]]):
+                    plan.trained.append((node.inputs[0].passed, NodeSite(node).scope))
+            elif not opaque.isdisjoint(node.inputs) or ("Iterator" in node.op and node.signature.is_stateful):
+                opaque.update(output for output in node.outputs if output.dtype in OPAQUE)
+                plan.batch += _refs(node.outputs)
+            elif node.op == "ResourceGather" or node.callees:
+                for handle in (tensor.plain for tensor in node.inputs if tensor.dtype == tf.resource):
+                    if dtype := variable_dtype(handle.passed):
+                        plan.variables.setdefault(handle.ref, (dtype, node.name))
+            elif node.signature.is_stateful or "PyFunc" in node.op:
+                plan.draws += [] if node.op in PASS_ON else _refs(node.outputs)
+            if not is_backward(node) and _is_lookup(node):
+                plan.lookups.append(node.name)
+        plan.draws += _refs(arguments) if plan.batch else []
+        plan.batch = plan.batch or _refs(arguments)
+        plan.positions = [graph.positions[ref] for ref in plan.batch if ref in graph.positions]
+        return plan
+
+    def _entry(self, graph: Graph, plan: StepPlan, call: str | None) -> Probe:
+        def report(firing: Firing) -> None:
+            self.entered(plan, firing.values)
+
+        if call is not None:
+            node = graph.nodes[call]
+            return Probe(
+                node, [node.callees[0].bindings[Tensor(node.callees[0], ref)] for ref in plan.batch], report
+            )
+        batch = [Tensor(graph, ref) for ref in plan.batch]
+        makers, gate = _data_ancestors(batch), add(graph, "NoOp")
+        for reader in {reader for tensor in batch for reader in graph.readers[tensor]} - makers:
+            rewriter.wait_for(reader, [gate])
+        return Probe(gate, batch, report)
+
+    def _guard(self, graph: Graph, plan: StepPlan) -> Probe:
+        parts = [
+            total(Tensor(graph, ref), scalars_only=ref in plan.losses) for ref in plan.losses + plan.gradients
+        ]
+        sums, lookups = compute("Pack", parts), (_in_range(graph.nodes[name]) for name in plan.lookups)
+        in_range = compute("All", compute("Pack", [rewriter.constant(graph, True, tf.bool), *lookups]), 0)
+        fine = add(
+            graph, "Identity", compute("LogicalAnd", compute("All", compute("IsFinite", sums), 0), in_range)
+        )
+        rewriter.always_run(fine)
+        tensors = [Tensor(graph, ref) for ref in (*plan.batch, *plan.draws, *plan.reads)]
+        for ref, (dtype, user) in plan.variables.items():
+            tensors.append(rewriter.read_variable(Tensor(graph, ref), dtype, graph.nodes[user], before=True))
+        return Probe(fine, [sums, in_range, *tensors], partial(self._report, plan), unless=lambda fine: fine)
+
+    def _report(self, plan: StepPlan, firing: Firing) -> None:
+        sums, in_range, *values = firing.values
+        self.tripped(plan, sums, bool(in_range), values)
+
+
+def _gradients(graph: Graph) -> list[Tensor]:
+    """The tensors that leave the backward pass for good."""
+    backward = [
+        node for node in graph.nodes.values() if node.output_types and in_backward_pass(node.outputs[0])
+    ]
+    inside = _data_ancestors([node.outputs[0] for node in backward])
+    leaving = [t for node in graph.nodes.values() if node not in inside for t in node.inputs] + graph.results
+    made = set(backward)
+    return list(dict.fromkeys(t for t in leaving if t.producer in made and t.dtype.is_floating))
+
+
+def _losses(graph: Graph, last: int) -> list[Tensor]:
+    """The graph does not say what its loss is. It is returned or added to a metric, before the gradients."""
+    added = filter(None, map(_addend, graph.nodes.values()))
+    kept = (tensor.plain for tensor in (*added, *graph.results) if tensor.dtype.is_floating)
+    early = (tensor for tensor in kept if tensor.producer and tensor.producer.position < last)
+    return list(dict.fromkeys(tensor for tensor in early if not in_backward_pass(tensor)))
+
+
+def _addend(node: Node) -> Tensor | None:
+    """What a node adds to a variable. Keras 3 spells that as an assignment of a sum."""
+    if node.op == "AssignAddVariableOp":
+        return node.inputs[1]
+    if node.op == "AssignVariableOp" and (add := node.inputs[1].producer) and add.op == "AddV2":
+        read = add.inputs[0].producer
+        return add.inputs[1] if read and read.inputs == node.inputs[:1] else None
+    return None
+
+
+def _is_lookup(node: Node) -> bool:
+    table = node.op == "ResourceGather" or (node.op == "GatherV2" and node.inputs[0].dtype.is_floating)
+    return table or node.op == "SparseSoftmaxCrossEntropyWithLogits"
+
+
+def _in_range(node: Node) -> Tensor:
+    """XLA and a GPU let an index pass that the CPU's own kernel refuses."""
+    table, indices, *axis = node.inputs
+    shape = compute("VariableShape" if table.dtype == tf.resource else "Shape", table, out_type=tf.int64)
+    which = axis[0] if axis else rewriter.constant(node.graph, 0 if node.op == "ResourceGather" else 1)
+    which = compute("FloorMod", which, compute("Size", shape, out_type=which.dtype))
+    return all_below(indices, compute("GatherV2", shape, which, 0))
+
+
+def _data_ancestors(tensors: Sequence[Tensor]) -> set[Node]:
+    reached, stack = set(), list(tensors)
+    while stack:
+        if (node := stack.pop().producer) is not None and node not in reached:
+            reached.add(node)
+            stack += node.inputs
+    return reached
+
+
+def _refs(tensors: Sequence[Tensor]) -> list[str]:
+    return [tensor.ref for tensor in tensors if tensor.dtype not in OPAQUE]
+
+
+def _ignore(*_: object) -> None:
+    pass
