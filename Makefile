@@ -27,13 +27,14 @@ test-oldest: native .venv-oldest/ready
 test-colab: native .venv-colab/ready
 	.venv-colab/bin/python $(PYTEST) $(KERNEL_TESTS) tests/view/test_display.py $(ARGS)
 
-# Left out: what TensorFlow itself cannot do there, such as raise from CheckNumerics or keep Adam's slots.
+# What TensorFlow itself cannot do on XLA_CPU, such as raise from CheckNumerics or keep Adam's slots.
+NOT_ON_DEVICE := eager or session or dataset or before or dropout or tensor_arrays or no_xla_uncompiles or fit \
+	or all_finite or every_float_type
+
 test-device: native
 	TF_XLA_FLAGS=--tf_xla_enable_xla_devices TFNB_TEST_DEVICE=/device:XLA_CPU:0 $(BIN)/python $(PYTEST) \
 		tests/capture/test_xla.py tests/capture/test_summaries.py tests/capture/prints/test_values.py \
-		tests/capture/checks/test_every_check.py tests/capture/watch/test_series.py $(ARGS) -k 'not ( \
-		eager or session or dataset or before or dropout or tensor_arrays or no_xla_uncompiles or fit \
-		or all_finite or every_float_type)'
+		tests/capture/checks/test_every_check.py tests/capture/watch/test_series.py -k 'not ($(NOT_ON_DEVICE))' $(ARGS)
 
 lint: .venv/ready labextension/node_modules
 	$(BIN)/ruff check

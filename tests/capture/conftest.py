@@ -1,4 +1,4 @@
-"""Fixtures for the tests of the routes."""
+"""Fixtures for the tests of capture."""
 
 import functools
 import gc
@@ -27,7 +27,7 @@ def _unconverted_tf_keras(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _on_the_device(monkeypatch):
-    """test_devices.py runs some of these files again, with every traced op on a stand-in for a GPU."""
+    """`make test-device` runs some of these files again, with every traced op on a stand-in for a GPU."""
     if device := os.environ.get("TFNB_TEST_DEVICE"):
         trace = func_graph.func_graph_from_py_func
 

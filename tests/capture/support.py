@@ -1,4 +1,4 @@
-"""What the tests of the routes have in common."""
+"""What the tests of capture have in common."""
 
 import json
 import textwrap
