@@ -127,7 +127,7 @@ def test_a_loss_that_becomes_nan_is_a_finding_with_its_step(library):
 
 @pytest.mark.parametrize("train", [lambda model: fit(model, batch_size=8), lambda m: m.train_on_batch(X, Y)])
 def test_weights_that_the_last_step_spoils_are_a_finding(train):
-    model = compiled(loss=lambda truth, guess: tf.sqrt(0 * guess))
+    model = compiled(loss=lambda truth, guess: tf.sqrt(guess - tf.stop_gradient(guess)))
     with tfnb.capture() as run:
         train(model)
     assert values(run.history["loss"]) == [0]

@@ -61,6 +61,8 @@ def described(run, digits=17):
         ],
         "first_nonfinite": [one.first_nonfinite and one.first_nonfinite.index for one in run.values()],
         "first_nan": first and (first.series.name, first.record.index),
+        "history": [(one.name, one.count, _records(one, digits)) for one in run.history.values()],
+        "findings": repr(run.findings),
         "text": run.text,
         "failures": [repr(astuple(failure)) for failure in run.failures],
         "notices": run.notices,
@@ -82,4 +84,4 @@ def _record(record, digits):
         held = value.dtype.name, value.shape, value.tolist() if value.dtype.hasobject else value.tobytes()
     facts = record.index, record.step, record.tick, record.time, record.shape, record.dtype, record.hash
     stats = [f"{one:.{digits}g}" if isinstance(one, float) else one for one in astuple(record.stats)]
-    return *facts, stats, held
+    return *facts, record.train_step, record.phase, stats, held

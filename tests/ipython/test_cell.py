@@ -174,6 +174,17 @@ def test_flags_take_variables_patterns_and_a_comment(kernel):
     assert kernel.value(SERIES) == {"w11": [0, 2]}
 
 
+@pytest.mark.parametrize(
+    "flags", ["--watch", "--watch --every 1", "--watch u --watch v", "--watch u --watch"]
+)
+def test_watch_needs_no_name_and_may_be_repeated(kernel, flags):
+    kernel.ok("u, v = tf.Variable(1.0), tf.Variable(2.0)")
+    body = "with tf.GradientTape() as tape: y = u * v\n"
+    body += "for w, g in zip((u, v), tape.gradient(y, (u, v))): w.assign_sub(g)"
+    kernel.ok(f"%%tfprint -o run {flags}\n{body}")
+    assert kernel.value("run.training.changed") == ["u", "v"]
+
+
 def test_help_lists_the_flags(kernel):
     [page] = kernel.ok("%%tfprint?").payload
     assert all(flag in page["data"]["text/plain"] for flag in ("--every N", "--keep-going", "--watch NAME"))

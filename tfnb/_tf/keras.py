@@ -14,8 +14,10 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce, wraps
+from types import FrameType
 from typing import Any, Protocol
 
+from tfnb._tf.frames import module_of
 from tfnb._tf.hooks import hook
 
 _LOOPS = ("fit", "train_on_batch")  # These look the training function up only to call it.
@@ -62,6 +64,12 @@ def listening(keras: Any, listener: Callable[[], Listener | None]) -> Iterator[N
         yield
 
 
+def _loop_at(frame: FrameType) -> str:
+    """The name of the one of Keras's own loops that runs in `frame`, if any does."""
+    name = frame.f_code.co_name
+    return name if name in _LOOPS and module_of(frame).startswith(("keras.", "tf_keras.")) else ""
+
+
 class _Loops:
     """Turns look-ups into calls of the listener. Only its garbage tells of a call that has raised."""
 
@@ -70,12 +78,12 @@ class _Loops:
         self._listener = listener
         self._validation: weakref.ref[Any] | None = None
 
-    def observed(self, model: Any, function: Any, caller: str) -> Any:
-        if caller not in _LOOPS or function is None or (listener := self._listener()) is None:
+    def observed(self, model: Any, function: Any, loop: str) -> Any:
+        if not loop or (listener := self._listener()) is None:
             return function
 
         def before(batches: Any) -> Any:
-            listener.calling(model, caller == "fit")
+            listener.calling(model, loop == "fit")
             return batches
 
         def after(logs: Any) -> Any:
@@ -142,7 +150,7 @@ class _TrainFunction:
     def __get__(self, model: Any, owner: type) -> Any:
         if model is None:
             return self
-        return self._observed(model, self._stored(model), sys._getframe(1).f_code.co_name)
+        return self._observed(model, self._stored(model), _loop_at(sys._getframe(1)))
 
     def __set__(self, model: Any, function: Any) -> None:
         vars(model)["train_function"] = function

@@ -57,7 +57,7 @@ _BARELY = (
 )
 _SCALED = "The loss is scaled, and so are these gradients."
 _SKIPS = "Some overflowed, which is normal: the optimizer skips that step and lowers the scale."
-_ALL_SKIPPED = "Its gradient overflowed, and loss scaling skipped the update."
+_ALL_SKIPPED = "Gradients overflowed, and loss scaling skipped every update."
 _EXPLAINED = "That follows from the {} finding."
 _NO_STEP = "The code raised before any step had run to its end."
 _CUT_SHORT = "The code raised, so variables that no step had reached by then are not listed."
@@ -175,7 +175,7 @@ def _explained(verdicts: Verdicts, finding: Finding) -> Verdicts:
 
 def _because(verdicts: Verdicts, cause: str) -> Verdicts:
     """Give `cause` for each variable that stood still though the loss depends on it."""
-    guesses = (_UNCHANGED["hidden"], _UNCHANGED["zero"], _UNCHANGED["nonzero"], _ALL_SKIPPED)
+    guesses = (_UNCHANGED["hidden"], _UNCHANGED["zero"], _UNCHANGED["nonzero"])
     rows = tuple(replace(row, cause=cause) if row.cause in guesses else row for row in verdicts.rows)
     return replace(verdicts, rows=rows)
 

@@ -87,7 +87,8 @@ class Follower:
             self._meet(model)
         clock.announce()
         # tf_keras has a variable here, which it lowers for the last call of an epoch.
-        most = int(getattr(model, "steps_per_execution", None) or 1) if fitting else 1
+        per_call = getattr(model, "steps_per_execution", None) if fitting else None
+        most = 1 if per_call is None else int(per_call)
         iterations = optimizers.iterations(optimizer) if most > 1 else None
         settings = {
             "learning_rate": optimizers.learning_rate(optimizer),

@@ -65,7 +65,7 @@ def cards_html(recording: Recording) -> str:
     findings, failures, notices = recording.all_findings(), recording.failures[:], recording.notices[:]
     if recording.outcome == "failed" and len(failures) > OPEN_CARDS:
         failures.insert(0, failures.pop())  # The one that ended the cell must not be folded away.
-    first_nan = recording.first_nan
+    first_nan = status.telling_nan(recording)
     finding_cards = (_finding(finding, recording.cell) for finding in findings)
     failure_cards = (_failure(failure, recording) for failure in failures)
     notice_cards = (notice_html(notice, recording.cell) for notice in _varied(notices))

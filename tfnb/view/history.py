@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -26,6 +27,7 @@ from tfnb.view.tables import Table
 _WIDTH, _HEIGHT, _DENSITY = 220, 72, 2
 _MARGIN = 5  # In pixels of the image. It leaves room for a dot at the edge.
 _POINTS = 300
+_REST = 1.0  # Seconds between drawings while the run goes on.
 _DOTS = 30  # Up to this many results of validation, each is marked.
 _CHARTS, _CHARTS_BYTES, _ROWS = 8, 30_000, 24
 _SETTINGS = ("learning_rate", "loss_scale")
@@ -64,8 +66,14 @@ class Curves:
 
     def __init__(self) -> None:
         self._outlines: dict[Series, Outline] = {}
+        self._html, self._due = "", 0.0
 
     def html(self, recording: Recording) -> str:
+        if not self._html or recording.outcome != "running" or time.monotonic() >= self._due:
+            self._html, self._due = self._charts(recording), time.monotonic() + _REST
+        return self._html
+
+    def _charts(self, recording: Recording) -> str:
         if not (quantities := _quantities(recording)):
             return ""
         last = max(series[-1].step for series in recording.all_history())

@@ -17,7 +17,7 @@ from tfnb.record.source import Source, in_cell
 from tfnb.record.wording import printable
 from tfnb.view.frontend import execution_count
 from tfnb.view.markup import BLUE, code, escape, muted, saved_size
-from tfnb.view.status import finding_parts
+from tfnb.view.status import finding_parts, telling_nan
 
 TEXT_LIMIT = 200  # Of a longer line, the extension compares this much.
 _MARKS_BYTES = 25_000
@@ -83,7 +83,7 @@ def _remarks(recording: Recording) -> Iterator[tuple[Source | None, Severity, st
         for caller in failure.explanation.callers:
             if caller != failure.source:
                 yield caller, "caller", f"leads to {failure}"
-    if (first := recording.first_nan) is not None:
+    if (first := telling_nan(recording)) is not None:
         yield first.series.source, "notice", f"first NaN: {first.series.name} at step {first.record.step:,}"
     for notice in recording.notices[:]:
         yield notice.source, "notice", notice.message.partition(". ")[0]  # The card has the advice.

@@ -28,7 +28,20 @@ def how_badly(recording: Recording) -> Severity | None:
         return None
     if any(finding.severity == "error" for finding in recording.problems):
         return "error"
-    return "warning" if recording.problems or recording.failures or recording.first_nan else None
+    return "warning" if recording.problems or recording.failures or telling_nan(recording) else None
+
+
+def telling_nan(recording: Recording) -> FirstNaN | None:
+    """The first NaN, passing over the watched series if a finding or loss scaling accounts for theirs."""
+    first, training = recording.first_nan, recording.training
+    accounted = recording.problems or "loss_scale" in recording.history or (training and training.ok)
+    if first is None or first.series.kind != "watch" or not accounted:
+        return first
+    printed = [(bad, one) for one in recording.all_series() if one.kind != "watch" and (bad := one.first_nan)]
+    if not printed:
+        return None
+    bad, series = min(printed, key=lambda found: found[0].tick)
+    return FirstNaN(series, bad, next((one for one in reversed(series) if one.index < bad.index), None))
 
 
 def status_facts(recording: Recording) -> list[str]:

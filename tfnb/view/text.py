@@ -82,7 +82,7 @@ def _failure(failure: Failure, recording: Recording) -> str:
 
 
 def _first_nan(recording: Recording) -> Iterator[str]:
-    if (first := recording.first_nan) is not None:
+    if (first := status.telling_nan(recording)) is not None:
         title, extent, before = status.first_nan_text(first)
         yield f"✗ {printable(title)}{f' ({extent})' if extent else ''}"
         yield f"    {before}{_line(first.series.source, recording)}"

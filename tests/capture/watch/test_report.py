@@ -182,19 +182,19 @@ def test_the_early_skips_of_loss_scaling_are_healthy():
     run = half_precision(2, epochs=10, jit_compile=False)
     scales = run.history["loss_scale"]
     assert scales[-1].value < scales[0].value
-    assert (run.training.ok, run.ok) == (True, True)
+    assert (run.training.ok, run.ok, str(run)[0]) == (True, True, "✓")
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_updates_that_an_overflow_prevents_are_not_put_down_to_something_else(jit_compile):
     run = half_precision(1e6, epochs=2, jit_compile=jit_compile)
     assert (run.training.ok, run.ok, len(run.training.unchanged)) == (False, False, 4)
-    assert all("finding" in cause for cause in causes(run.training).values())
+    assert all("loss scaling skipped" in cause for cause in causes(run.training).values())
 
 
 def test_of_gradients_that_turn_nan_together_none_is_called_the_first():
     model = network()
-    model.compile("sgd", lambda truth, guess: tf.sqrt(0 * guess))
+    model.compile("sgd", lambda truth, guess: tf.sqrt(guess - tf.stop_gradient(guess)))
     with tfnb.capture(watch=model) as run:
         model.train_on_batch(X, Y)
     assert run.training.first_nonfinite_gradient.step == 0

@@ -20,6 +20,7 @@ from tfnb.view.panel.detail import Detail, describe_fault
 from tfnb.view.panel.listing import Listing
 from tfnb.view.panel.log import log_part
 from tfnb.view.panel.request import Request
+from tfnb.view.status import telling_nan
 
 MOST_SPARES = 24  # The series whose charts a browser gets if it can't ask.
 _SPARES_AT_ONCE = 3
@@ -73,7 +74,7 @@ class Parts:
 
 def _head(recording: Recording, history: Curves) -> dict[str, Any]:
     ticks, opening = {}, None
-    if (first := recording.first_nan) is not None:
+    if (first := telling_nan(recording) or recording.first_nan) is not None:
         ticks = {record.index: record.tick for record in (first.record, first.last_good) if record}
         shown = most_telling(first.series)
         if recording.outcome != "running" and shown is not first.series[-1]:
@@ -83,8 +84,8 @@ def _head(recording: Recording, history: Curves) -> dict[str, Any]:
 
 def _opening(recording: Recording) -> Series | None:
     """The series to show until the reader picks one: the first with a NaN, else the first worth a chart."""
-    if recording.first_nan is not None:
-        return recording.first_nan.series
+    if (first := telling_nan(recording) or recording.first_nan) is not None:
+        return first.series
 
     def interest(series: Series) -> int:
         last = series[-1]
