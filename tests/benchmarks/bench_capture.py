@@ -26,18 +26,21 @@ class Printing(keras.Sequential):
         tf.print("loss", loss, "weights", self.layers[0].kernel)
         return loss
 
-def compiled(kind):
+def compiled(kind, optimizer="adam", **options):
     model = kind([keras.layers.Dense(1000, activation="relu"), keras.layers.Dense(1)])
-    model.compile("adam", "mse")
+    model.compile(optimizer, "mse", **options)
     return model
 
 printing, quiet = compiled(Printing), compiled(keras.Sequential)
+schedule = keras.optimizers.schedules.CosineDecay(1e-3, 10_000)
+followed = compiled(keras.Sequential, keras.optimizers.Adam(schedule), metrics=["mae"])
 rng = np.random.default_rng(0)
 x, y = rng.normal(size=(9600, 1000)).astype("float32"), rng.normal(size=(9600, 1)).astype("float32")
 pipeline = tf.data.Dataset.from_tensor_slices(x).map(tf.tanh).shuffle(256).batch(8).repeat(4).prefetch(2)
 large, larger = tf.random.normal([10**6]), tf.random.normal([10**7])
 """
 FIT = ".fit(x, y, batch_size=32, verbose=0);"
+VALIDATED_FIT = ".fit(x, y, batch_size=32, epochs=3, validation_data=(x[:320], y[:320]), verbose=0);"
 
 IMPORT = """
 import time
@@ -68,7 +71,11 @@ def _cells(kernel):
             f"{work}: speed-up over plain", plain / ours, at_least=target, detail=against(ours, plain)
         )
 
-    for work, cell in [("`fit`", f"quiet{FIT}"), ("`tf.data` pipeline", "for _ in pipeline: pass")]:
+    for work, cell in [
+        ("`fit`", f"quiet{FIT}"),
+        ("`fit` with a metric, a schedule and validation", f"followed{VALIDATED_FIT}"),
+        ("`tf.data` pipeline", "for _ in pipeline: pass"),
+    ]:
         ours, plain = with_and_without(cell, rounds=11)
         work = f"{work} that prints nothing: time over plain"
         yield Result(work, ours / plain, at_most=1.03, detail=against(ours, plain))
