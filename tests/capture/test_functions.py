@@ -1,5 +1,6 @@
 """Prints in graph functions, wherever they come from."""
 
+import io
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -227,3 +228,12 @@ def test_a_print_that_is_under_way_as_the_capture_ends_goes_to_the_screen(capfd)
         go_on.set()
         result.result()
     assert (run.text, capfd.readouterr().out) == ("", "late 1\nTensor(later): 1 \n")
+
+
+def test_a_closed_standard_output_does_not_stop_a_program_under_tee(monkeypatch):
+    program = tf.function(lambda x: tfnb.print_identity(x, "x"))
+    with tfnb.capture(tee=True) as run, monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", closed := io.StringIO())
+        closed.close()
+        assert float(program(tf.constant(2.0))) == 2
+    assert run.text == "Tensor(x): 2 \n"

@@ -193,6 +193,12 @@ def test_files_are_written_from_a_compiled_loop(tmp_path):
     assert (values(run["x"]), values(run["y"]), codes(run)) == ([[2, 4], [4, 8]], [[2, 4], [4, 8]], [])
 
 
+def test_a_file_that_cannot_be_written_raises_as_it_does_uncompiled(tmp_path):
+    program = tf.function(lambda x: tfnb.print_identity(x, "x", tmp_path / "no" / "out"), jit_compile=True)
+    with tfnb.capture(), pytest.raises(tf.errors.InvalidArgumentError, match="cannot write to"):
+        program(tf.ones(2))
+
+
 @pytest.mark.parametrize("has_writer", [False, True])
 def test_summaries_are_recorded_and_written_from_a_compiled_loop(has_writer, tmp_path):
     step, writer = tf.Variable(0, dtype=tf.int64), tf.summary.create_file_writer(str(tmp_path))
@@ -248,6 +254,19 @@ def ragged(x):
 
 def in_a_condition(x):
     tf.while_loop(lambda i: [tf.print("i", i), i < 1][1], lambda i: [i + 1], [0])
+
+
+def hashed(x):
+    tf.print("bucket", tf.strings.to_hash_bucket_fast(tf.as_string(x), 5))
+
+
+def test_a_number_made_from_a_string_is_printed_also_where_the_compiled_function_has_a_caller():
+    inner = tf.function(hashed, jit_compile=True)
+    with tfnb.capture() as expected:
+        hashed(tf.ones(2))
+    with tfnb.capture() as run:
+        tf.function(lambda x: inner(x))(tf.ones(2))
+    assert (run.text, codes(run)) == (expected.text, ["xla-uncompiled"])
 
 
 def timed(x):

@@ -87,10 +87,8 @@ def listening(listener: Listener) -> Iterator[None]:
             stack.callback(dispatchers.remove, dispatcher)
         error = tf.errors.InvalidArgumentError
         stack.enter_context(hook(error, "__init__", lambda original: _constructor(original, listener)))
-        stack.enter_context(
-            hook_call(gen_array_ops, "_ops.raise_from_not_ok_status", _retrying, skips_numerics)
-        )
-        stack.enter_context(hook_call(gen_array_ops, "_execute.execute", _forgiving, skips_numerics))
+        for name, wrap in (("_ops.raise_from_not_ok_status", _retrying), ("_execute.execute", _forgiving)):
+            stack.enter_context(hook_call(gen_array_ops, name, wrap, skips_numerics))
         stack.enter_context(hook(check_ops, "_make_assert_msg_data", partial(_describing, listener)))
         yield
 
@@ -109,9 +107,8 @@ def _constructor(original: Callable[..., None], listener: Listener) -> Callable[
         maker = next(_outward(sys._getframe()))
         if _function(maker) == "_create_c_op":  # It becomes a `ValueError`, which the dispatcher sees.
             return
-        inside = takewhile(
-            lambda frame: module_of(frame).startswith("tensorflow."), islice(_outward(maker), 12)
-        )
+        nearby = islice(_outward(maker), 12)
+        inside = takewhile(lambda frame: module_of(frame).startswith("tensorflow."), nearby)
         if found := next((frame for frame in inside if _function(frame) in _VALUE_CHECKS), None):
             # The runtime makes some errors itself, and could not bear another in their place.
             numerics, in_python = found.f_globals is vars(gen_array_ops), _function(maker) != "quick_execute"

@@ -41,7 +41,7 @@ def around_ops(module: ModuleType, wrap: Wrap) -> AbstractContextManager[None]:
 def module_with(op: str) -> ModuleType | None:
     """The generated module that wraps one of TensorFlow's own ops."""
     wrapper = getattr(tf.raw_ops, op, None)
-    return wrapper and sys.modules[inspect.unwrap(wrapper).__module__]
+    return None if wrapper is None else sys.modules[inspect.unwrap(wrapper).__module__]
 
 
 def op_libraries() -> Iterator[ModuleType]:
@@ -101,8 +101,7 @@ def format_tensor(tensor: Any, summarize: int) -> bytes:
 def execute(op: str, outputs: int, inputs: Iterable[tuple[Any, int]], attrs: tuple[Any, ...]) -> list[Any]:
     """Run one op on the host, past every hook, from values with their dtypes' numbers.
 
-    `attrs` are names and values in turn. This runs at every compiled step, and so skips all of Python's
-    layers.
+    `attrs` are names and values in turn. It may run at every compiled step, so it skips the op's wrapper.
     """
     context = runtime()
     tensors = [x if type(x) is EagerTensor else EagerTensor(x, _HOST, dtype) for x, dtype in inputs]
@@ -128,8 +127,7 @@ def summary_conditions() -> list[Any]:
 def noting_folders() -> AbstractContextManager[None]:
     """Note the folder of each writer as it is opened, which is the last that Python knows of it.
 
-    A writer takes the place of an earlier one whose folder has been deleted, as in a loop over scratch
-    folders.
+    A writer takes the place of an earlier one whose folder is gone, as in a loop over scratch folders.
     """
     latest: dict[str, str] = {}  # For each folder that stands for a line of writers, the newest one's.
 

@@ -55,7 +55,7 @@ def printer_of(node: Node, text: object) -> Callable[[], Printer]:
 
 
 def _layer(chain: list[Node]) -> tuple[str, int] | None:
-    """The name of the layer that made a node, and a number that tells it from layers of that name elsewhere."""
+    """The name of the layer that made a node, and a number that tells it from others of that name."""
     node, library = chain[0], chain[0].graph.library
     caller = next((file for file, _ in node.trace if calls_a_layer(file)), None)
     parts = (part for link in reversed(chain) for part in link.name.split("/")[:-1])

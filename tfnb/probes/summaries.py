@@ -81,9 +81,8 @@ def written(node: Node) -> Probe | None:
 
     def report(firing: Firing) -> None:
         tag, data, step = firing.values
-        firing.recorder.print(
-            "", [summary_leaf(kind, tag.item().decode(errors="replace"), data, step, writer)], source
-        )
+        leaf = summary_leaf(kind, tag.item().decode(errors="replace"), data, step, writer)
+        firing.recorder.print("", [leaf], source)
 
     return Probe(node, [tag, data, step], report, Stores())
 
@@ -106,6 +105,8 @@ def unwritten(node: Node) -> Probe | None:
         keep_in_turn(node, (handle for handle in graph.arguments if handle.dtype == tf.resource), node)
     # The report outlives the note, and must not keep the graph alive.
     known = {i: None if i in tensors else operand for i, operand in enumerate(note.operands)}
+    if any(map(tf.is_symbolic_tensor, known.values())):
+        return None
     kind, tag, places = note.kind, note.tag, list(tensors)
 
     def report(firing: Firing) -> None:
@@ -113,9 +114,7 @@ def unwritten(node: Node) -> Probe | None:
         if all(map(_holds_if_it_can_tell, conditions)):
             firing.recorder.print("", [summary_leaf(kind, tag, data, step)], source)
 
-    return (
-        None if any(map(tf.is_symbolic_tensor, known.values())) else Probe(node, [*tensors.values()], report)
-    )
+    return Probe(node, list(tensors.values()), report)
 
 
 @rule(*_LEGACY)
@@ -172,14 +171,9 @@ def _given(kind: Kind, written: Tensor, write: Node) -> Tensor | None:
 
 def _unconverted(images: Tensor) -> Tensor:
     """What `convert_image_dtype` was given. Its ops take that, or what they have made of it, first."""
-    node = images.producer
-    scope = None if node is None else _CONVERSION.match(node.name)
-    while (
-        scope
-        and node
-        and f"{node.name}/".startswith(f"{scope[0]}/")
-        and node.op not in ("Const", "ReadVariableOp")
-    ):
-        images = node.inputs[0]
-        node = images.producer
+    if (scope := _CONVERSION.match(images.ref.partition(":")[0])) is not None:
+        while (node := images.producer) is not None and node.op not in ("Const", "ReadVariableOp"):
+            if not f"{node.name}/".startswith(f"{scope[0]}/"):
+                break
+            images = node.inputs[0]
     return images

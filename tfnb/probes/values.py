@@ -123,8 +123,6 @@ def leaves_shown(values: object, caller: FrameType) -> list[Leaf]:
     """The leaves of the one argument that `caller` has given to `tfnb.show`, named as it wrote them."""
     calls = sorted(calls_of(caller), key=lambda call: call.name != "show")
     arguments = next((call.arguments for call in calls if len(call.arguments or ()) == 1), None)
-    if hasattr(values, "__array__") or hasattr(values, "__array_interface__"):  # Such as a data frame.
-        return leaves_of([values], arguments, Printer()) or leaves_of(
-            [np.asarray(values)], arguments, Printer()
-        )
-    return leaves_of([values], arguments, Printer())
+    leaves = leaves_of([values], arguments, Printer())
+    is_array_like = hasattr(values, "__array__") or hasattr(values, "__array_interface__")  # A data frame is.
+    return leaves_of([np.asarray(values)], arguments, Printer()) if is_array_like and not leaves else leaves

@@ -43,6 +43,8 @@ MOST_BYTES_FOR_MINOR = 1 << 25  # Copying takes about 20 ms a megabyte, though t
 _OF_A_DATASET = re.compile(r"__inference_(Dataset|tf_data)_")
 _RESOURCE = tf.resource.as_datatype_enum
 _COPIES, _READS = "_tfnb_copies", "_tfnb_reads"
+_UNCOPIED = "tfnb has to copy a dataset to tap it, and cannot copy this one ({}). Its prints stay text."
+_UNSHARED = "a copy could not share its variables or tables"
 _OLD_ITERATOR = (
     "This iterator was made before the capture, so its prints are out of reach and go to the screen as "
     "plain text. Call iter(dataset) inside the capture."
@@ -92,12 +94,10 @@ class Datasets:
         """The variant tensor to read in place of `dataset`. Its taps go with `dataset`, unless `for_good`."""
         if (recorder := self._sink.recorder) is None or functions.has_remote_devices():
             return dataset
-        copies, key = (
-            vars(dataset).setdefault(_COPIES, {}),
-            (recorder.options.no_xla, recorder.options.keep_going),
-        )
+        copies = vars(dataset).setdefault(_COPIES, {})
+        key = Variant(no_xla=recorder.options.no_xla), recorder.options.keep_going
         if (copy := copies.get(key)) is None:
-            copy = copies[key] = self._copy_of(dataset, describe(), Variant(no_xla=key[0]), keep_going=key[1])
+            copy = copies[key] = self._copy_of(dataset, describe(), *key)
             self._copies.add(copy)
         if copy.twin.names and copy.dataset is None:
             copy.make(dataset)
@@ -117,10 +117,8 @@ class Datasets:
         def read(dataset: Any, *arguments: Any, **attrs: Any) -> Any:
             if (recorder := self._sink.recorder) is not None and tf.executing_eagerly():
                 with recorder.guard("tapping a dataset"):
-                    given, dataset = (
-                        dataset,
-                        self.tapped(dataset, partial(datasets.pipeline_at, sys._getframe(1), dataset)),
-                    )
+                    given = dataset
+                    dataset = self.tapped(given, partial(datasets.pipeline_at, sys._getframe(1), given))
                     if "f" in attrs:
                         owner = functions.atomic_of(attrs["f"])
                         function = self._twins.register(owner.name, owner)
@@ -164,9 +162,8 @@ class Datasets:
 
         trials = []  # Of the pipeline's functions or, where those are not known, of those of all datasets.
         known = pipeline.functions is not None
-        for name in (
-            pipeline.functions or () if known else filter(_OF_A_DATASET.match, functions.function_names())
-        ):
+        names = pipeline.functions if known else filter(_OF_A_DATASET.match, functions.function_names())
+        for name in names or ():
             with suppress(tf.errors.NotFoundError):  # Its dataset was collected a moment ago.
                 trials.append(twin([name]))
         minor, small = all(trial.minor for trial in trials), known and pipeline.nbytes <= MOST_BYTES_FOR_MINOR
@@ -180,18 +177,12 @@ class Datasets:
             is_dataset = "Dataset object" not in error.message  # A function's input may be any variant.
             cause = error.message.partition("\n")[0].rpartition("}} ")[2][:300]
             return _untapped(cause) if is_dataset and not minor else _Copy()
-        library = {
-            function.signature.name: function.SerializeToString() for function in graph.library.function
-        }
+        library = {body.signature.name: body.SerializeToString() for body in graph.library.function}
         roots = dict.fromkeys(name for node in graph.node for name in callee_names(node))
         copy = _Copy(twin(list(roots), lambda name: functions.FunctionDef.FromString(library[name])))
         if copy.twin.names:
             if (handles := {} if pipeline.replicated else _handles(graph)) is None:
-                return (
-                    _Copy()
-                    if copy.twin.minor
-                    else _untapped("a copy could not share its variables or tables")
-                )
+                return _Copy() if copy.twin.minor else _untapped(_UNSHARED)
             copy.handles = handles
             copy.make(dataset, graph)
         return copy
@@ -243,7 +234,4 @@ def _restore_handles(graph: Any, node: Any, handles: list[Any]) -> None:
 
 
 def _untapped(cause: str) -> _Copy:
-    message = (
-        f"tfnb has to copy a dataset to tap it, and cannot copy this one ({cause}). Its prints stay text."
-    )
-    return _Copy(Twin(notices=[Notice("text-only", message, nearest())]))
+    return _Copy(Twin(notices=[Notice("text-only", _UNCOPIED.format(cause), nearest())]))

@@ -58,6 +58,9 @@ def tap_eager(sink: Sink, notes: Notes) -> Iterator[None]:
             hooks.enter_context(eager.around_ops(module, taps.op))
         return module
 
+    def tap_loading(load: _Function) -> _Function:
+        return wraps(load)(lambda *args, **kwargs: tap_module(load(*args, **kwargs)))
+
     with ExitStack() as hooks:
         hooks.enter_context(hook(eager.PRINT_OPS, "print_v2", taps.print_op))
         hooks.enter_context(hook(eager.PRINT_OPS, "_print", taps.legacy_op))
@@ -66,9 +69,7 @@ def tap_eager(sink: Sink, notes: Notes) -> Iterator[None]:
         hooks.enter_context(hook(printing, "emit", taps.identity))
         for module in (*map(eager.module_with, taps.ops), *eager.op_libraries()):
             tap_module(module)
-        hooks.enter_context(
-            hook(tf, "load_op_library", lambda load: wraps(load)(lambda *a, **k: tap_module(load(*a, **k))))
-        )
+        hooks.enter_context(hook(tf, "load_op_library", tap_loading))
         yield
 
 
@@ -85,13 +86,9 @@ class _Taps:
             if op not in self.ops:
                 return execute(context, op, name, *arguments)
             count = len(op_signature(op).input_arg)
-            attrs = dict(zip(arguments[count::2], arguments[count + 1 :: 2], strict=True))
-            return self._run(
-                op,
-                arguments[:count],
-                attrs,
-                lambda *inputs: execute(context, op, name, *inputs, *arguments[count:]),
-            )
+            inputs, rest = arguments[:count], arguments[count:]
+            attrs = dict(zip(rest[::2], rest[1::2], strict=True))
+            return self._run(op, inputs, attrs, lambda *given: execute(context, op, name, *given, *rest))
 
         return fast_path
 

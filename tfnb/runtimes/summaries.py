@@ -92,8 +92,7 @@ def _summarised(
     elif tf.inside_function():
         # With a writer the graph has all that is needed. A strategy records from its first replica only.
         needed = writer is None and current_replica() in ("", "replica0")
-        notes.add(
-            SummaryNote(written.op.name, kind if needed else None, tag, [data, step, *summary_conditions()])
-        )
+        operands = [data, step, *summary_conditions()]
+        notes.add(SummaryNote(written.op.name, kind if needed else None, tag, operands))
     elif kind and writer is None:  # With one, the session that runs it gives a notice.
         recorder.notice("never-ran", _NO_WRITER, nearest())

@@ -38,9 +38,8 @@ class Argument:
     @property
     def literal(self) -> str | None:
         """Its value, if it is a plain string."""
-        return (
-            self.node.value if isinstance(self.node, ast.Constant) and type(self.node.value) is str else None
-        )
+        node = self.node
+        return node.value if isinstance(node, ast.Constant) and type(node.value) is str else None
 
     @property
     def is_text(self) -> bool:
@@ -137,6 +136,5 @@ def _source_of_cell(file: str, typed: tuple[str, ...]) -> executing.Source:
 
 
 def _unstarred(nodes: list[ast.expr], lines: list[str]) -> list[Argument] | None:
-    return (
-        None if any(isinstance(node, ast.Starred) for node in nodes) else [Argument(n, lines) for n in nodes]
-    )
+    starred = any(isinstance(node, ast.Starred) for node in nodes)
+    return None if starred else [Argument(node, lines) for node in nodes]

@@ -83,12 +83,7 @@ class CheckCall:
             case ast.Dict(keys, values):
                 return [(key, value) for key, value in zip(keys, values, strict=True) if key is not None]
             case ast.List(items) | ast.Tuple(items):
-                return [
-                    (item.elts[0], item.elts[-1])
-                    if isinstance(item, ast.Tuple) and item.elts
-                    else (item, None)
-                    for item in items
-                ]
+                return list(map(_as_pair, items))
         return []
 
     def _argument(self, position: int, *keywords: str) -> ast.expr | None:
@@ -116,6 +111,10 @@ def look_up(expression: ast.expr | None, names: Mapping[str, object]) -> object:
             with suppress(ValueError, TypeError):
                 return ast.literal_eval(expression)
     return None
+
+
+def _as_pair(item: ast.expr) -> tuple[ast.expr, ast.expr | None]:
+    return (item.elts[0], item.elts[-1]) if isinstance(item, ast.Tuple) and item.elts else (item, None)
 
 
 def _terms(condition: ast.expr) -> Iterator[Term]:

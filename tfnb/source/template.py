@@ -106,9 +106,7 @@ def _flatten(node: ast.expr, path: Path) -> Iterator[tuple[Path, bool]]:
         case ast.Dict(keys=keys, values=values):
             children = _by_key([(key, value) for key, value in zip(keys, values, strict=True) if key])
         case ast.Call(func=ast.Name(id="OrderedDict"), args=[ast.List(elts=pairs)]):
-            children = _by_key(
-                [(pair.elts[0], pair.elts[-1]) for pair in pairs if isinstance(pair, ast.Tuple)]
-            )
+            children = _by_key([(p.elts[0], p.elts[-1]) for p in pairs if isinstance(p, ast.Tuple)])
         case ast.Call(args=[*_, ast.List() | ast.Tuple() | ast.Dict() | ast.Call() as wrapped]):
             yield from _flatten(wrapped, path)
         case ast.Call(keywords=fields):

@@ -119,7 +119,9 @@ class Bypass:
         if any(check.node.op in _NUMERICS for check in cut):
             members = (node for name in targets for node in _ungrouped(graph.nodes[name]))
             targets = tuple(node.name for node in members if f"{node.name}:0" not in origins)
-        return Request(feeds, tuple(name for name in sources if name not in asked.feeds), targets, connections)
+        return Request(
+            feeds, tuple(name for name in sources if name not in asked.feeds), targets, connections
+        )
 
     def _cut(self, check: Probe, waiting: Mapping[Node, list[Node]]) -> bool:
         node = place_of(check)

@@ -20,9 +20,7 @@ from tfnb.graph.view import OPAQUE, Graph, Node, Tensor
 from tfnb.probes.probe import Probe, Shows, Stores, Values
 
 _Recipe = Callable[[Values], Any]  # Gives an array or an eager tensor, from the values of `HostPart.tensors`.
-Replay = Callable[
-    [Values], Values
-]  # Gives all of a probe's values from those. It holds nothing of the graph.
+Replay = Callable[[Values], Values]  # Gives all of a probe's values from those, without the graph.
 
 
 class CannotTravel(Exception):
@@ -30,7 +28,8 @@ class CannotTravel(Exception):
 
     def __init__(self, what: str, node: Node, compiled: Graph | None = None) -> None:
         super().__init__(what)
-        self.node, self.compiled = node, compiled and compiled.path
+        self.node = node
+        self.compiled = None if compiled is None else compiled.path
 
 
 class HostPart:
@@ -93,12 +92,14 @@ class HostPart:
         inputs = [(self._recipe(tensor), tensor.dtype.as_datatype_enum) for tensor in node.inputs]
         attrs = tuple(part for attr in node.signature.attr for part in (attr.name, node.attr(attr.name)))
         op, outputs = node.op, len(node.outputs)
-
         return lambda arrays: execute(op, outputs, [(get(arrays), dtype) for get, dtype in inputs], attrs)
 
 
 def _replay(recipes: list[_Recipe], store: _Recipe | None, arrays: Values) -> Values:
-    if store is not None:
-        store(arrays)
+    try:
+        if store is not None:
+            store(arrays)
+    except tf.errors.InvalidArgumentError as error:
+        raise ValueError(error.message) from None  # Which TensorFlow turns into that class again.
     values = (recipe(arrays) for recipe in recipes)
     return [value if isinstance(value, np.ndarray) else read(value) for value in values]

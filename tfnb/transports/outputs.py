@@ -15,7 +15,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.graph import rewriter
-from tfnb.graph.library import MUST_COMPILE
+from tfnb.graph.library import MUST_COMPILE, callee_names
 from tfnb.graph.rewriter import add, add_result, compute, constant, new_function
 from tfnb.graph.view import BRANCHES, CALLS, LOOPS, Graph, Node, Tensor
 from tfnb.probes.probe import Probe, Raises, Shows, Stores, Values
@@ -32,7 +32,7 @@ _OVERFLOW = (
 _LEFT_BEHIND = "{} cannot be brought out of code that XLA compiles, so this line does nothing. Use --no-xla."
 _SHELL_CALL = f"{rewriter.MARK}compiled"
 _SCALAR = tf.compat.v1.AttrValue(shape={})
-_NEVER_COMPILED = ("Timestamp", "PyFunc", "PyFuncStateless", "EagerPyFunc", "StringLength", "StringToNumber")
+_NEVER_COMPILED = ("Timestamp", "PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 _Firing = tuple[list[int], Callable[[], object]]  # Its place in the order of execution, and what reports it.
 
@@ -54,7 +54,7 @@ class Outputs:
             part.leave_graph()
         if shown := next((probe.node for probe in probes if isinstance(probe.effect, Shows)), None):
             for node in (node for graph in self._parcels for node in graph.nodes.values()):
-                if node.op in _NEVER_COMPILED:
+                if _never_compiled(node):
                     raise CannotTravel(f"The result of {node.op}", shown, self._root)
         _swap_for_variable(call, [handle.outermost for part in parts for handle in part.handles])
         parcels = self._through(call)
@@ -101,7 +101,8 @@ class Outputs:
         """One callback for all, since the firings of a loop's probes are interleaved."""
         tensors, readers = list[Tensor](), []
         for parcel in parcels:
-            own, replay, read = parcel.all, parcel.host.replay, _firings if parcel.kept else _only_firing
+            own, replay = parcel.all, parcel.host.replay
+            read = _only_firing if parcel.kept is None else _firings
             if parcel.kept is None and not (parcel.tap.gated or isinstance(parcel.tap.effect, Stores)):
                 # Spared tensors come after whether they are whole, in place of `fired`.
                 first, *arrived = self._callbacks.spare(parcel.tap, parcel.tensors, [call]) or own
@@ -137,6 +138,12 @@ def called_from_shell(graph: Graph, device: str) -> Graph:
 def never_started(error: Any) -> bool:
     """Whether an `OpError` is XLA's refusal to compile what a shell calls. Then nothing has run."""
     return f"{_SHELL_CALL}]]" in error.message or f"{_SHELL_CALL}}}}}" in error.message
+
+
+def _never_compiled(node: Node) -> bool:
+    """Whether a node gives numbers that only the host can work out, such as a string's length."""
+    reads_text = not callee_names(node.proto) and any(tensor.dtype == tf.string for tensor in node.inputs)
+    return node.op in _NEVER_COMPILED or (reads_text and any(out.dtype != tf.string for out in node.outputs))
 
 
 def _swap_for_variable(call: Node, writers: list[Tensor]) -> None:

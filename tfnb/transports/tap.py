@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 
 from tfnb.probes.probe import Firing, Probe, Raises, Shows, Values
 from tfnb.record.failure import Failure
@@ -38,7 +39,8 @@ class Tap:
             if 0 <= effect.first_n <= next(self._runs):
                 return True
             if recorder is None or recorder.options.tee:
-                effect.write(effect.text(values))
+                with suppress(OSError, ValueError):  # The op would not have minded a closed `sys.stdout`.
+                    effect.write(effect.text(values))
         checks = isinstance(effect, Raises)
         passes = self._harmless or not checks or (recorder is not None and recorder.options.keep_going)
         if recorder is not None:

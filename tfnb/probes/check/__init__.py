@@ -55,9 +55,8 @@ def assertion(node: Node) -> Probe:
 def numerics(node: Node) -> Probe:
     """Report the input's non-finite elements, if it has any."""
     checked, made = node.inputs[0], node.written
-    check, message, subject = wording.numerics(
-        "check_numerics", node.attr("message").decode(errors="replace"), ""
-    )
+    given = node.attr("message").decode(errors="replace")
+    check, message, subject = wording.numerics("check_numerics", given, "")
     checked = (checked.made_by("DebugNumericSummaryV2") or [checked])[0]
     if subject:  # TensorFlow has added it.
         site = CheckSite.at(check, _written_at(_forward_of(checked.producer) or made), CheckCall(), own=False)

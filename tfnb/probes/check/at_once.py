@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -44,9 +44,7 @@ def as_node(failing: Failing, call: CheckCall, graph: EagerGraph) -> Node | None
     elif failing.function == "Assert" and tf.executing_eagerly() and "data_str" in variables:
         names = names_in(failing.caller)
         terms = [_term(term, names, graph) or graph.known(np.asarray(True)) for term in call.terms]
-        condition = reduce(
-            lambda x, y: compute("LogicalAnd", x, y), terms or [graph.known(np.asarray(False))]
-        )
+        condition = reduce(partial(compute, "LogicalAnd"), terms) if terms else graph.known(np.asarray(False))
         data = variables["xs"]
     else:
         return None
@@ -89,7 +87,8 @@ def _elementwise(failing: Failing, call: CheckCall, graph: EagerGraph) -> Tensor
     if check in wording.COMPARISONS:
         return compute(_OPS[wording.COMPARISONS[check]], graph.known(x), graph.known(y))
     value = y if ">" in wording.SIGNS[check] else x  # TensorFlow writes `x > 0` as `0 < x`.
-    subject, pair = graph.known(value), call.difference and _pair(*call.difference, names_in(failing.caller))
+    subject = graph.known(value)
+    pair = None if call.difference is None else _pair(*call.difference, names_in(failing.caller))
     with np.errstate(all="ignore"):
         if pair and np.array_equal(pair[0] - pair[1], value, equal_nan=True):
             subject = graph.known(value, made_by=compute("Sub", *map(graph.known, pair)))
@@ -99,7 +98,7 @@ def _elementwise(failing: Failing, call: CheckCall, graph: EagerGraph) -> Tensor
 def _term(term: Term, names: Mapping[str, object], graph: EagerGraph) -> Tensor | None:
     if term.right is not None:
         pair = _pair(term.left, term.right, names)
-        return pair and compute(_OPS[term.relation], *map(graph.known, pair))
+        return None if pair is None else compute(_OPS[term.relation], *map(graph.known, pair))
     if (value := _known(look_up(term.left, names))) is None or not (term.relation or value.ndim):
         return None
     if term.relation == "not NaN":
@@ -127,9 +126,7 @@ def _structure(check: str, variables: Any, call: CheckCall) -> Failure | None:
         return structure.rank(call.x, subject.shape.as_list(), [0])
     if check in wording.RANKS:
         ranks = [_known(rank) for rank in variables.get("ranks", [variables.get("rank")])]
-        allowed = [
-            int(rank) for rank in ranks if rank is not None and rank.ndim == 0 and rank.dtype == "int32"
-        ]
+        allowed = [int(r) for r in ranks if r is not None and r.ndim == 0 and r.dtype == "int32"]
         if len(allowed) == len(ranks):
             return structure.rank(call.x, subject.shape.as_list(), allowed, check.endswith("at_least"))
     return None

@@ -137,9 +137,7 @@ class Graphs:
 def _view(graph: Any, use: _Use) -> SessionGraph:
     if use.view is None or use.view.version != graph.version:
         use.view = view = SessionGraph(graph)
-        inner = (
-            node for node in within(view.nodes.values(), view.leads_to(RULES.looks_at)) if _is_users(node)
-        )
+        inner = filter(_is_users, within(view.nodes.values(), view.leads_to(RULES.looks_at)))
         use.suspects = [(node.chain[-1], node, _MESSAGES[node.op]) for node in inner]
     return use.view
 
