@@ -1,5 +1,5 @@
-# Fine in float32, infinite loss under mixed_float16. Should say: from step 0 the output of layer `wide` is +Inf
-# (4 * 200 * 100 = 80,000 > 65,504), so loss scaling skips all 4 updates and no weight moves.
+# Fine in float32, infinite loss under mixed_float16. Should say: from step 0 the output of layer `wide` is
+# +Inf (4 * 200 * 100 = 80,000 > 65,504), so loss scaling skips all 4 updates and no weight moves.
 import keras
 import numpy as np
 

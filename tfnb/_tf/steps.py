@@ -76,7 +76,7 @@ def variable_dtype(handle: Any) -> Any:
 
 
 def read_handle(handle: Any, dtype: Any) -> Any:
-    """A variable's value. No tape hears of it."""
+    """A variable's value. Neither a tape nor `enable_check_numerics` hears of it."""
     return eager.execute("ReadVariableOp", 1, [(handle, 0)], ("dtype", dtype.as_datatype_enum))[0]
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb._tf.steps import variable_dtype
+from tfnb.diagnose.origins.blame import STEEP, replica_in
 from tfnb.graph import rewriter
 from tfnb.graph.library import Library
 from tfnb.graph.reductions import all_below, total
@@ -34,7 +35,11 @@ class StepPlan:
     losses: list[str]
     gradients: list[str]
     scaled: bool  # It tests its own gradients, as loss scaling does.
+    steep: list[str] = field(
+        default_factory=list
+    )  # Results that may be to blame though no gradient reads them.
     batch: list[str] = field(default_factory=list)
+    replicas: list[int] = field(default_factory=list)  # For each tensor of the batch.
     draws: list[str] = field(default_factory=list)  # All else that a replay could not work out.
     reads: list[str] = field(default_factory=list)
     variables: dict[str, tuple[Any, str]] = field(default_factory=dict)  # By handle: dtype and first user.
@@ -128,6 +133,9 @@ class Guard:
         plan.draws += _refs(arguments) if plan.batch else []
         plan.batch = plan.batch or _refs(arguments)
         plan.positions = [graph.positions[ref] for ref in plan.batch if ref in graph.positions]
+        plan.replicas = [_replica_of(Tensor(graph, ref)) for ref in plan.batch]
+        forward = (node for node in graph.nodes.values() if node.position < last and not is_backward(node))
+        plan.steep = _refs([node.outputs[0] for node in forward if node.op in STEEP])
         return plan
 
     def _entry(self, graph: Graph, plan: StepPlan, call: str | None) -> Probe:
@@ -192,6 +200,12 @@ def _addend(node: Node) -> Tensor | None:
         read = add.inputs[0].producer
         return add.inputs[1] if read and read.inputs == node.inputs[:1] else None
     return None
+
+
+def _replica_of(tensor: Tensor) -> int:
+    readers = tensor.graph.readers[tensor]
+    onward = (_replica_of(reader.outputs[0]) for reader in readers if reader.op == "Identity")
+    return max([0, *(replica_in(reader.name) for reader in readers), *onward])
 
 
 def _is_lookup(node: Node) -> bool:

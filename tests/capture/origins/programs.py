@@ -84,7 +84,7 @@ class Planted:
             "gain = tf.sqrt(key * weight)",
         )
         assert np.sign(origin.values).tolist() == [self.inputs[1][self.row, self.trap]]
-        assert any(np.array_equal(part[row], self.inputs[0][self.row]) for part in origin.batch)
+        assert any(np.array_equal(part[row], self.inputs[0][self.row]) for part in origin.batch if part.ndim)
 
 
 def step_function(model, optimizer, wrap):

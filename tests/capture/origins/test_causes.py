@@ -156,3 +156,18 @@ def test_enable_check_numerics_gives_one_card_at_the_forward_line(jit_compile):
     finally:
         tf.debugging.disable_check_numerics()
     assert [failure.source.text for failure in run.failures] == ["return tf.sqrt(h * h)"]
+
+
+def test_a_loop_within_a_function_whose_loss_is_never_kept():
+    weight = tf.Variable(1.0)
+
+    @tf.function
+    def train(batches):
+        for batch in batches:
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.math.log(weight * batch))
+            weight.assign_sub(1e-3 * tape.gradient(loss, weight))
+
+    with tfnb.capture(watch=True) as run:
+        train(tf.data.Dataset.from_tensor_slices([[1.0, 2], [2, 3], [4, 0], [1, 1]]))
+    assert [(one.step, one.origin.op, one.origin.index) for one in run.findings] == [(2, "Log", (1,))]

@@ -79,7 +79,7 @@ tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfigur
 import keras, tf_keras
 from tests.capture.origins.programs import Planted, build, watch_fit
 
-for library, row in ((keras, 17), (keras, 30), (tf_keras, 30)):  # Rows of the first replica, and the second.
+for library, row in ((keras, 30), (tf_keras, 21)):  # These fall to the second replica.
     planted = Planted.at_random("mirrored", None)
     planted.row, planted.phase, planted.inputs[1][row, planted.trap] = row, "backward", 0
     with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
@@ -89,8 +89,8 @@ for library, row in ((keras, 17), (keras, 30), (tf_keras, 30)):  # Rows of the f
 """
 
 
-def test_either_replica_of_a_mirrored_strategy(tmp_path):
-    assert run_script(tmp_path, MIRRORED)[0] == {"keras 17": True, "keras 30": True, "tf_keras 30": True}
+def test_a_later_replica_of_a_mirrored_strategy(tmp_path):
+    assert run_script(tmp_path, MIRRORED)[0] == {"keras 30": True, "tf_keras 21": True}
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -8,6 +8,7 @@ reach it the earliest is the origin, and a NaN that was made from an infinity is
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -160,6 +161,11 @@ def forward_of(backward: Execution) -> Execution | None:
         earlier = (value.maker for value in values if value.maker and value.maker.site.backward)
         level = [maker for maker in earlier if maker.site.scope == backward.site.scope]
     return fallback
+
+
+def replica_in(scope: str) -> int:
+    """A strategy puts the ops of each replica but the first in a name scope."""
+    return int(found[1]) if (found := re.search(r"(?:^|/)replica_(\d+)", scope)) else 0
 
 
 def is_inexact(array: Array) -> bool:

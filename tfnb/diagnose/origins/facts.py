@@ -4,32 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tfnb.diagnose.origins.blame import Array, Site
 
+Index = tuple[int, ...]
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
 class StepFacts:
     number: int
-    batch: list[Array]
+    shares: Sequence[Sequence[Array]]  # The inputs of each replica.
     layer_of: Callable[[Site], str | None]
     data: Sequence[Array] = ()  # The arrays that `fit` was given, if it was given arrays.
+
+    @cached_property
+    def batch(self) -> list[Array]:
+        groups = zip(*self.shares, strict=True)
+        return [np.concatenate(parts) if len(parts) > 1 else parts[0] for parts in groups]
 
     @property
     def size(self) -> int:
         return next((len(array) for array in self.batch if array.ndim), 0)
 
-    def row(self, index: tuple[int, ...], shape: tuple[int, ...]) -> str:
-        """Says which example an element belongs to, where its tensor is laid out by examples."""
-        if not (self.size and shape and shape[0] % self.size == 0):
-            return ""
-        row = index[0] // (shape[0] // self.size)
-        found = self._data_rows(row)
-        alike = f", or one of {len(found) - 1:,} like it" if len(found) > 1 else ""
-        own = f" (row {found[0]} of your data{alike})" if len(found) else ""
-        return f", from row {row} of the batch{own}"
+    def placed(self, index: Index, shape: Index, replica: int) -> tuple[Index, str]:
+        """An element of one replica's tensor: its index among the whole batch, and words for its example."""
+        if len(self.shares) == 1:
+            return index, self._row(index, shape)
+        sizes = [len(share[0]) for share in self.shares]
+        if shape[:1] != tuple(sizes[replica : replica + 1]):
+            return index, ""
+        index = (sum(sizes[:replica]) + index[0], *index[1:])
+        return index, self._row(index, (self.size,))
 
     def count_outside(self, indices: Array, bad: int, limit: int) -> int | None:
         """How many values are out of range in the user's array that `indices` were taken from."""
@@ -38,6 +46,16 @@ class StepFacts:
         )
         whole = next((whole for whole in alike if whole.dtype.kind in "iuf" and (whole == bad).any()), None)
         return None if whole is None else int(np.count_nonzero((whole < 0) | (whole >= limit)))
+
+    def _row(self, index: Index, shape: Index) -> str:
+        """Says which example an element belongs to, where its tensor is laid out by examples."""
+        if not (self.size and shape and shape[0] % self.size == 0):
+            return ""
+        row = index[0] // (shape[0] // self.size)
+        found = self._data_rows(row)
+        alike = f", or one of {len(found) - 1:,} like it" if len(found) > 1 else ""
+        own = f" (row {found[0]} of your data{alike})" if len(found) else ""
+        return f", from row {row} of the batch{own}"
 
     def _data_rows(self, row: int) -> Array:
         """The rows of the user's arrays that are this row of the batch. Shuffling leaves no other trace."""

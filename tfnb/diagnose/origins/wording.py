@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfnb.diagnose.failures.operand import written
-from tfnb.diagnose.origins.blame import ELEMENTWISE, Culprit, Execution, Site, first, forward_of
+from tfnb.diagnose.origins.blame import ELEMENTWISE, Culprit, Execution, Site, first, forward_of, replica_in
 from tfnb.diagnose.origins.facts import StepFacts
 from tfnb.record.finding import Finding, Origin, Stage
 
@@ -91,7 +91,8 @@ def non_finite(culprit: Culprit, step: StepFacts, in_loss: bool, nan: bool) -> F
     operands, layer = _operands(op, index, value.array.shape), step.layer_of(op.site)
     reason, advice = _explained(op.op, made.site.backward, culprit, operands)
     what = ("NaN" if nan else _kind(culprit.number)) + " gradient" * (stage == "backward")
-    seen = _seen(op, index, operands) + step.row(index, value.array.shape)
+    index, row = step.placed(index, value.array.shape, replica_in(op.site.scope))
+    seen = _seen(op, index, operands) + row
     message = f"{what} at step {step.number}{_within(layer, op.site)}\n{reason}: {seen}. "
     message += _WHERE if left_out else advice
     origin = Origin(stage, op.op, index, operands, step.batch)
@@ -120,7 +121,8 @@ def out_of_range(op: Execution, step: StepFacts) -> Finding | None:
         return None
     index, layer = first(outside), step.layer_of(op.site)
     noun, allowed, advice = _LABELS if "CrossEntropy" in op.op else _IDS
-    bad, row, others = int(indices[index]), step.row(index, indices.shape), ""
+    bad, others = int(indices[index]), ""
+    index, row = step.placed(index, indices.shape, replica_in(op.site.scope))
     if (count := step.count_outside(indices, bad, limit)) is not None:
         row += f", column {', '.join(map(str, index[1:]))}" * (len(index) > 1)
         others = " It is the only one." if count == 1 else f" Your data has {count:,} such values."
@@ -164,32 +166,34 @@ def shapes_of(op: Execution) -> Shapes:
 
 def _not_made_here(culprit: Culprit, step: StepFacts) -> Finding:
     """The step was given the bad value: in its batch, in a variable or as a constant."""
-    value, number, kind, at = culprit.value, step.number, _kind(culprit.number), _at(culprit.index)
+    value, number, kind, index = culprit.value, step.number, _kind(culprit.number), culprit.index
     assert value.array is not None
     reader = None if value.role == "input" else value.maker or next(iter(value.readers), None)
     layer, source = (step.layer_of(reader.site), reader.site.source) if reader else (None, None)
     stage: Stage
     if value.role == "input":
-        place = next((i for i, part in enumerate(step.batch) if part is value.array), 0)
+        parts = ((n, i, part) for n, share in enumerate(step.shares) for i, part in enumerate(share))
+        replica, place = next((n, i) for n, i, part in parts if part is value.array)
+        index, row = step.placed(index, value.array.shape, replica)
         stage, which = "input", f"input {place}" if len(step.batch) > 1 else "the input"
         message = (
-            f"{kind} in the input at step {number}\nElement {at} of {which} is {kind}"
-            f"{step.row(culprit.index, value.array.shape)}. Clean or drop such rows."
+            f"{kind} in the input at step {number}\nElement {_at(index)} of {which} is {kind}{row}. "
+            "Clean or drop such rows."
         )
     elif value.role == "variable" and number:
         stage, number = "update", number - 1
         message = (
             f"{kind} weights after the update of step {number}{_within(layer)}\nThe gradients were finite, "
-            f"but element {at} of a variable became {kind}. Lower the learning rate, or raise the "
+            f"but element {_at(index)} of a variable became {kind}. Lower the learning rate, or raise the "
             "optimizer's epsilon."
         )
     else:
         stage = "forward"
         message = (
-            f"{kind} in a {value.role} at step {number}{_within(layer)}\nIts element {at} was {kind} before "
-            "the step began. Make the model anew, or load weights from before it went wrong."
+            f"{kind} in a {value.role} at step {number}{_within(layer)}\nIts element {_at(index)} was "
+            f"{kind} before the step began. Make the model anew, or load weights from before it went wrong."
         )
-    origin = Origin(stage, None, culprit.index, (culprit.number,), step.batch)
+    origin = Origin(stage, None, index, (culprit.number,), step.batch)
     return Finding("non-finite", "error", message, number, layer, source, origin)
 
 

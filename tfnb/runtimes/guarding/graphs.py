@@ -89,8 +89,8 @@ class GraphSteps:
     ) -> None:
         sent = dict(zip(plan.sent, values, strict=True))
         sent |= {ref: sent[ref].copy() for ref in plan.batch}
-        graph, facts = Graph.of(Library(), plan.function), facts_of(step, [sent[ref] for ref in plan.batch])
-        spoilt = not np.isfinite(sums).all()
+        facts = facts_of(step, [sent[ref] for ref in plan.batch], plan.replicas)
+        graph, spoilt = Graph.of(Library(), plan.function), not np.isfinite(sums).all()
 
         def seen(execution: Execution) -> None:
             self._judge.lookup(execution, facts, spoilt and "CrossEntropy" in execution.op)
@@ -101,7 +101,8 @@ class GraphSteps:
         known |= {ref: replay.read(graph.nodes[ref.partition(":")[0]], sent[ref]) for ref in plan.reads}
         known |= {ref: replay.variable(sent[ref]) for ref in plan.variables}
         try:
-            slots = replay.run(graph, known, [Tensor(graph, ref) for ref in plan.losses + plan.gradients])
+            wanted = [Tensor(graph, ref) for ref in plan.steep + plan.losses + plan.gradients]
+            slots = replay.run(graph, known, wanted)[len(plan.steep) :]
             why_not = _GAPS.format(replay.gaps[0]) if replay.gaps else _NO_RECURRENCE
         except OpFailed as failure:
             slots, why_not = [], _GAPS.format(failure.execution.op)
@@ -119,7 +120,7 @@ class GraphSteps:
     def _replay_failure(self, error: Any) -> None:
         """Few errors come after an update, so the program's variables are still those of the step."""
         step, plan, batch = self._batches[-1]
-        facts, failure = facts_of(step, arrays := arrays_of(batch)), None
+        facts, failure = facts_of(step, arrays := arrays_of(batch), plan.replicas), None
         try:
             _run_live(plan, arrays, lambda execution: None)
         except OpFailed as caught:

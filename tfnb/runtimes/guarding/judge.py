@@ -102,7 +102,7 @@ class Judge:
         in_loss = any(value.culprits for value in losses)
         if culprit := origin_of(spoilt := losses if in_loss else gradients):
             if culprit.value.role == "variable" and facts.number:
-                facts = replace(facts, batch=before)
+                facts = replace(facts, shares=[before])
             self._blame(wording.non_finite(culprit, facts, in_loss, any(value.nan for value in spoilt)))
         elif why_not:
             self._blame(wording.not_recurring(facts, why_not))
@@ -126,13 +126,16 @@ class Judge:
             )
 
 
-def facts_of(number: int, batch: Sequence[Array]) -> StepFacts:
-    """Call it on the thread that trains, where `fit` still has the user's arrays."""
+def facts_of(number: int, batch: Sequence[Array], replicas: Sequence[int] = ()) -> StepFacts:
+    """Call it on the thread that trains, where `fit` has the user's arrays. `replicas` go with `batch`."""
+    pairs = list(zip(batch, replicas, strict=False))
+    shares = [[part for part, own in pairs if own == replica] for replica in sorted(set(replicas))]
+    forms = {tuple(part.shape[1:] if part.ndim else None for part in share) for share in shares}
+    if len(forms) != 1 or None in forms.pop():
+        shares = [list(batch)]
     given = (thing for thing in arrays_given_to_fit(sys._getframe()) if hasattr(thing, "__array__"))
     layers = cache(lambda: instances(*keras_classes("layers.Layer", packages=("keras", "tf_keras"))))
-    return StepFacts(
-        number, list(batch), lambda site: _layer_at(site, layers()), list(map(np.asarray, given))
-    )
+    return StepFacts(number, shares, lambda site: _layer_at(site, layers()), list(map(np.asarray, given)))
 
 
 def arrays_of(batch: Sequence[Any]) -> list[Array]:

@@ -17,6 +17,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfnb._tf.steps import read_handle
 from tfnb.diagnose.training import Role
 
 _STATISTIC = re.compile(r"(moving|running)_?(mean|var|std)[^/]*$")
@@ -96,8 +97,7 @@ def read(variable: Any) -> Any:
     variable = copies_of(variable)[0]
     if not tf.raw_ops.VarIsInitializedOp(resource=variable.handle):
         return None
-    # `read_value` would add the variable to those that an open tape watches.
-    return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
+    return read_handle(variable.handle, variable.dtype)
 
 
 def value_of(variable: Any) -> NDArray[Any] | None:
