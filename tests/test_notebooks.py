@@ -62,11 +62,15 @@ def test_tour(kernel):
 
 
 def test_hunt_a_nan(kernel):
-    execute(kernel, "hunt_a_nan")
-    assert kernel.value("broken['loss'].first_nonfinite.index") == 26
-    assert kernel.value("broken.training.first_nonfinite_gradient.step") == 25
-    assert kernel.value("last_good.index, last_good.stats.zeros") == (25, 1)
-    assert kernel.value("mended['loss'].first_nonfinite, mended.training.ok") == (None, True)
+    html = execute(kernel, "hunt_a_nan")
+    [(step, layer, line)] = kernel.value(
+        "[(one.step, one.layer, one.source.text) for one in broken.findings]"
+    )
+    assert (layer, line) == ("distance", "return tf.sqrt(tf.maximum(squares, self.floor))")
+    assert kernel.value("[finding.step for finding in followed.findings]") == [step + 1]
+    assert kernel.value("np.array_equal(left, pairs[0][600]) and np.array_equal(left, right)")
+    assert "row 600 of your data" in html
+    assert kernel.value("mended.ok, mended.findings") == (True, [])
 
 
 def test_model_does_not_learn(kernel):

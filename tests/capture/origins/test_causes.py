@@ -143,7 +143,7 @@ def test_steps_with_no_backward_pass_get_a_notice():
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
-def test_enable_check_numerics_gives_one_card_at_the_forward_line(jit_compile):
+def test_enable_check_numerics_points_at_the_forward_line_and_does_not_cascade(jit_compile):
     def root(h):
         return tf.sqrt(h * h)
 
@@ -155,7 +155,9 @@ def test_enable_check_numerics_gives_one_card_at_the_forward_line(jit_compile):
             model.fit(np.zeros((4, 2)), np.ones((4, 2)), batch_size=2, verbose=0)
     finally:
         tf.debugging.disable_check_numerics()
-    assert [failure.source.text for failure in run.failures] == ["return tf.sqrt(h * h)"]
+    first, *rest = run.failures  # A step that goes on returns a NaN, for which TensorFlow then raises.
+    assert first.source.text == "return tf.sqrt(h * h)"
+    assert [(failure.raised, "tfnb" in failure.message) for failure in rest] == [(True, False)] * jit_compile
 
 
 def test_a_loop_within_a_function_whose_loss_is_never_kept():

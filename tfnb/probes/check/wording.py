@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tfnb.diagnose.failures.operand import element, written
+from tfnb.graph.rewriter import original_names
 from tfnb.graph.view import unnumbered
 
 SIGNS = {
@@ -77,7 +78,7 @@ def message_in(data: Data) -> str:
 
 def numerics(check: str, message: str, subject: str) -> tuple[str, str, str]:
     """The check, message and subject of a `CheckNumerics` op, which TensorFlow may have added itself."""
-    if found := _INSTRUMENTED.search(message):
+    if found := _INSTRUMENTED.search(original_names(message)):
         return "enable_check_numerics", f"{found[1]} gave NaN or Inf", f"{found[1]} output"
     if message.startswith(_IN_GRADIENT):
         quoted = message.removeprefix(_IN_GRADIENT).strip()  # TensorFlow has formatted it as bytes.
