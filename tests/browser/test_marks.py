@@ -149,3 +149,21 @@ def test_marks_survive_moving_the_cell_and_a_reload_also_in_a_cell_far_out_of_vi
     book.output(cell).get_by_role("link").first.click()
     expect_cursor(book, helper + 1, 3)
     expect_marks(book, helper + 1, {3: "failure"})
+
+
+def test_a_finding_has_a_card_above_the_history_and_marks_its_line(book):
+    cell = book.run(
+        """
+        %%tfprint --watch
+        import keras
+        def loss(truth, guess):
+            return tf.math.log(-tf.square(guess))
+        model = keras.Sequential([keras.layers.Dense(1)])
+        model.compile("sgd", loss)
+        model.fit(tf.ones([4, 1]), tf.ones([4, 1]), verbose=0);
+        """
+    )
+    head = book.output(cell).locator(".tfnb-head")
+    expect(head.locator(".tfnb-status")).to_contain_text("✗ finished · 1 step · 1 problem")
+    expect(head.locator(".tfnb-finding ~ .tfnb-history")).to_contain_text("loss")
+    expect_marks(book, cell, {4: "failure"})

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
@@ -30,7 +31,7 @@ def learning_rate(optimizer: Any) -> Any:
     legacy = getattr(inner, "_hyper", None)
     rate = getattr(inner, "_learning_rate", None) if legacy is None else legacy.get("learning_rate")
     if not callable(rate):
-        return _now(rate)
+        return np.float32(rate) if isinstance(rate, float) else _now(rate)  # Until it is built.
     return Scheduled(rate, iterations(inner)) if hasattr(rate, "get_config") else None
 
 
@@ -46,6 +47,12 @@ def loss_scale(optimizer: Any) -> Any:
 def iterations(optimizer: Any) -> Any:
     """How many gradients it has taken, accumulated ones included. None if it has not begun to count."""
     return _now(getattr(optimizer, "_iterations", None))
+
+
+def steps_per_call(model: Any) -> int:
+    """`tf_keras` has a variable for it, which it lowers for the last call of an epoch."""
+    steps = _now(getattr(model, "steps_per_execution", None))
+    return 1 if steps is None else int(steps)
 
 
 def is_pure(function: Any) -> bool:

@@ -24,7 +24,11 @@ _FLAGS = (
     ("--bins", "N", "Histogram bins to start with (30)."),
     ("--crop", "N|HxW", "Crop size to start with (7/8 of the shorter side)."),
     ("--keep-going", None, "Report failed checks without raising them."),
-    ("--no-xla", None, "Run XLA functions uncompiled, so that their checks raise as they do without XLA."),
+    (
+        "--no-xla",
+        None,
+        "Run XLA functions uncompiled, to see every turn of their loops and libraries' checks.",
+    ),
     ("--watch", "NAME", "Trace a NaN to its origin, and record and report on training. May be repeated."),
     ("--memory", "SIZE", "Budget for what the run retains (256MB)."),
     ("--logdir", "DIR", "Also stream the run, unthinned, to TensorBoard event files."),

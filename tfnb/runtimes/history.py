@@ -24,6 +24,7 @@ from tfnb.record.clock import Phase
 from tfnb.record.finding import Finding
 from tfnb.record.recorder import Recorder
 from tfnb.record.wording import number
+from tfnb.runtimes.watch.inventory import unwrap, value_of
 
 _PENDING_SECONDS = 0.2
 _UNCHECKED_MODELS = 4  # So many are kept alive until their weights have been looked at.
@@ -86,9 +87,7 @@ class Follower:
         if self._meet is not None:
             self._meet(model)
         clock.announce()
-        # tf_keras has a variable here, which it lowers for the last call of an epoch.
-        per_call = getattr(model, "steps_per_execution", None) if fitting else None
-        most = 1 if per_call is None else int(per_call)
+        most = optimizers.steps_per_call(model) if fitting else 1
         iterations = optimizers.iterations(optimizer) if most > 1 else None
         settings = {
             "learning_rate": optimizers.learning_rate(optimizer),
@@ -270,9 +269,8 @@ def _weights_of(model: Any) -> list[Any]:
 
 def _is_spoilt(weight: Any) -> bool:
     """An infinity in a constant, such as a mask, is meant to be."""
-    if not tf.as_dtype(weight.dtype).is_floating:
+    if not tf.as_dtype(weight.dtype).is_floating or (value := value_of(unwrap(weight))) is None:
         return False
-    value = tf.convert_to_tensor(weight)
     if weight.trainable or "moving" in weight.name:
-        return not tf.reduce_all(tf.math.is_finite(value))
-    return bool(tf.reduce_any(tf.math.is_nan(value)))
+        return not np.isfinite(value).all()
+    return bool(np.isnan(value).any())

@@ -150,6 +150,25 @@ def test_a_cell_may_import_tensorflow_itself_and_train_on_two_replicas():
     assert done.stdout.strip() == "['d/kernel', 'd/bias'] 3 [] True True", done.stderr
 
 
+FOUND_ON_REPLICAS = """
+import numpy as np, tensorflow as tf, tf_keras, tfnb
+cpu, = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    net = tf_keras.Sequential([tf_keras.layers.Dense(1, name="d")])
+    net.compile("sgd", "mse")
+with tfnb.capture(watch=True) as run:
+    net.fit(np.ones((8, 2)), np.full((8, 1), 9.0), epochs=3, verbose=0)
+print(run.training.changed, run.history["loss"].count, run.notices)
+"""
+
+
+def test_an_unnamed_tf_keras_model_is_followed_on_two_replicas():
+    command = [sys.executable, "-c", FOUND_ON_REPLICAS]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.stdout.strip() == "['d/kernel', 'd/bias'] 3 []", done.stderr
+
+
 def test_scaled_gradients_are_said_to_be_scaled():
     model = network()
     model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=4.0), "mse")
