@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,11 +85,12 @@ class Slot:
 
 
 class Replay:
-    """`seen` is told of each op before it runs. `compiled` is whether the step was."""
+    """`compiled` is whether XLA ran the step."""
 
-    def __init__(self, tracer: Tracer, seen: Callable[[Execution], None], compiled: bool = False) -> None:
+    def __init__(self, tracer: Tracer, compiled: bool = False) -> None:
         self.gaps: list[str] = []  # The ops that were left out, or that drew new numbers.
-        self._tracer, self._seen, self._compiled = tracer, seen, compiled
+        self.executions: list[Execution] = []
+        self._tracer, self._compiled = tracer, compiled
         self._bytes, self._deadline = 0, time.monotonic() + MOST_SECONDS
         self._orders: dict[Graph, list[Node]] = {}
 
@@ -161,7 +162,7 @@ class Replay:
         values = [slot.value for slot in inputs]
         if node.op == "ResourceGather":  # The table is what its indices are judged by.
             values[0] = Value(view_of(read_handle(inputs[0].tensor, node.attr("dtype"))))
-        self._seen(execution := Execution(node.op, values, NodeSite(node)))
+        self.executions.append(execution := Execution(node.op, values, NodeSite(node)))
         tensors = [
             (slot.tensor, t.dtype.as_datatype_enum) for slot, t in zip(inputs, node.inputs, strict=True)
         ]

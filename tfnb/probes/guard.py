@@ -1,27 +1,27 @@
 """The probes that guard a training step.
 
-The guard reduces the loss and the gradients to a sum each, on their device. While those are finite and every
-index is in range, nothing crosses to the host. Otherwise all that the step was made from does: its batch, the
-variables as it read them, and what its random ops drew. The step itself goes on as it would have.
+The guard reduces the loss and the gradients to a sum each, on their device. While those are finite, nothing
+crosses to the host. Otherwise all that the step was made from does: its batch, the variables as it read them,
+and what its random ops drew. Each lookup has a probe of its own, because XLA and a GPU let an index pass that
+the CPU's kernel refuses. The step itself goes on as it would have.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import tensorflow as tf
 
 from tfnb._tf.steps import variable_dtype
-from tfnb.diagnose.origins.blame import STEEP, replica_in
+from tfnb.diagnose.origins.blame import STEEP, Array, Lookup, Place, replica_in
 from tfnb.graph import rewriter
 from tfnb.graph.library import Library
 from tfnb.graph.reductions import all_below, total
 from tfnb.graph.replay import PASS_ON, NodeSite
 from tfnb.graph.rewriter import add, compute
-from tfnb.graph.view import OPAQUE, Graph, Node, Tensor, is_backward
+from tfnb.graph.view import LOOPS, OPAQUE, Graph, Node, Tensor, is_backward
 from tfnb.probes.gradients import in_backward_pass
 from tfnb.probes.probe import Firing, Probe, Values
 
@@ -44,7 +44,6 @@ class StepPlan:
     reads: list[str] = field(default_factory=list)
     variables: dict[str, tuple[Any, str]] = field(default_factory=dict)  # By handle: dtype and first user.
     trained: list[tuple[Any, str]] = field(default_factory=list)  # Eager handles, each with a reader's scope.
-    lookups: list[str] = field(default_factory=list)  # Nodes.
     passed: dict[str, Any] = field(default_factory=dict)  # The eager tensors that the function has captured.
     positions: list[int] = field(default_factory=list)  # Of the batch among the arguments.
 
@@ -53,18 +52,28 @@ class StepPlan:
         return [*self.batch, *self.draws, *self.reads, *self.variables]
 
 
+class StepListener(Protocol):
+    """Is called by taps, on any thread."""
+
+    def entered(self, plan: StepPlan, batch: Sequence[Any]) -> None:
+        """A step begins."""
+
+    def overran(self, lookup: Lookup) -> None:
+        """An index of this step is out of range."""
+
+    def tripped(self, plan: StepPlan, sums: Array, values: Values) -> None:
+        """Some sums of losses and gradients are not finite. `values` are those that the plan has `sent`."""
+
+
 class Guard:
-    """The finder for one function. The last `captured` of `library.inputs` are no part of a batch.
+    """The finder for one function. The last `captured` of `library.inputs` are no part of a batch."""
 
-    `entered(plan, batch)` is called as a step begins, unless the batch is the call's own `inputs`. After a
-    bad step, `tripped(plan, sums, in_range, values)` is given a value for each tensor that the plan has
-    `sent`.
-    """
-
-    def __init__(self, library: Library, function: str, captured: int) -> None:
-        self.entered: Callable[[StepPlan, Values], None] = _ignore
-        self.tripped: Callable[[StepPlan, Any, bool, Values], None] = _ignore
-        self.outermost: StepPlan | None = None  # If the call's inputs are the batch.
+    def __init__(self, library: Library, function: str, captured: int, listener: StepListener) -> None:
+        self.listener: StepListener | None = listener
+        self._lookups: dict[tuple[str, ...], list[str]] = {}
+        self.outermost: StepPlan | None = (
+            None  # If the call's inputs are the batch, which no tap then tells of.
+        )
         self._captures = {id(tensor) for tensor in library.inputs[len(library.inputs) - captured :]}
         self._guarded: dict[tuple[str, ...], StepPlan] = {}
         self._entries: dict[tuple[str, ...], tuple[StepPlan, str | None]] = {}
@@ -75,14 +84,18 @@ class Guard:
 
     def close(self) -> None:
         """A twin may stay in use, and must then report to nobody."""
-        self.entered = self.tripped = _ignore
+        self.listener = None
 
     def looks_at(self, function: Any) -> bool:
-        return any(path[-1] == function.signature.name for path in (*self._guarded, *self._entries))
+        return any(
+            path[-1] == function.signature.name for path in (*self._guarded, *self._entries, *self._lookups)
+        )
 
     def probes(self, graph: Graph) -> Iterator[Probe]:
         if graph.path in self._entries:
             yield self._entry(graph, *self._entries[graph.path])
+        for name in self._lookups.get(graph.path, ()):
+            yield self._lookup(graph.nodes[name])
         if graph.path in self._guarded:
             yield self._guard(graph, self._guarded[graph.path])
 
@@ -92,6 +105,7 @@ class Guard:
                 self._search(callee)
         elif (plan := self._plan(graph)).gradients:
             self._guarded[graph.path] = plan
+            self._find_lookups(_data_ancestors([Tensor(graph, ref) for ref in plan.losses + plan.gradients]))
             while graph.caller is not None and graph.caller.graph.compiled:
                 graph = graph.caller.graph  # An error in compiled code leaves no output, so look before it.
             plan = plan if graph.name == plan.function else self._plan(graph)
@@ -101,6 +115,13 @@ class Guard:
                 self._entries[graph.caller.graph.path] = plan, graph.caller.name
             else:
                 self._entries[graph.path] = plan, None
+
+    def _find_lookups(self, nodes: Iterable[Node]) -> None:
+        for node in sorted((node for node in nodes if not is_backward(node)), key=lambda node: node.position):
+            if _is_lookup(node):
+                self._lookups.setdefault(node.graph.path, []).append(node.name)
+            for body in node.callees[node.op in LOOPS :]:
+                self._find_lookups(body.nodes.values())
 
     def _plan(self, graph: Graph) -> StepPlan:
         gradients = _gradients(graph)
@@ -128,8 +149,6 @@ class Guard:
                         plan.variables.setdefault(handle.ref, (dtype, node.name))
             elif node.signature.is_stateful or "PyFunc" in node.op:
                 plan.draws += [] if node.op in PASS_ON else _refs(node.outputs)
-            if not is_backward(node) and _is_lookup(node):
-                plan.lookups.append(node.name)
         plan.draws += _refs(arguments) if plan.batch else []
         plan.batch = plan.batch or _refs(arguments)
         plan.positions = [graph.positions[ref] for ref in plan.batch if ref in graph.positions]
@@ -140,7 +159,8 @@ class Guard:
 
     def _entry(self, graph: Graph, plan: StepPlan, call: str | None) -> Probe:
         def report(firing: Firing) -> None:
-            self.entered(plan, firing.values)
+            if self.listener is not None:
+                self.listener.entered(plan, firing.values)
 
         if call is not None:
             node = graph.nodes[call]
@@ -153,24 +173,41 @@ class Guard:
             rewriter.wait_for(reader, [gate])
         return Probe(gate, batch, report)
 
-    def _guard(self, graph: Graph, plan: StepPlan) -> Probe:
-        parts = [
-            total(Tensor(graph, ref), scalars_only=ref in plan.losses) for ref in plan.losses + plan.gradients
-        ]
-        sums, lookups = compute("Pack", parts), (_in_range(graph.nodes[name]) for name in plan.lookups)
-        in_range = compute("All", compute("Pack", [rewriter.constant(graph, True, tf.bool), *lookups]), 0)
-        fine = add(
-            graph, "Identity", compute("LogicalAnd", compute("All", compute("IsFinite", sums), 0), in_range)
+    def _lookup(self, node: Node) -> Probe:
+        op, site, indices, limit = (
+            node.op,
+            Place(NodeSite(node).scope, source=node.source),
+            node.inputs[1],
+            _limit(node),
         )
-        rewriter.always_run(fine)
+
+        def report(firing: Firing) -> None:
+            if self.listener is not None:
+                self.listener.overran(Lookup(op, site, firing.values[0].copy(), int(firing.values[1])))
+
+        return Probe(
+            _run_always(all_below(indices, limit)), [indices, limit], report, unless=lambda fine: fine
+        )
+
+    def _guard(self, graph: Graph, plan: StepPlan) -> Probe:
+        def report(firing: Firing) -> None:
+            if self.listener is not None:
+                self.listener.tripped(plan, firing.values[0], firing.values[1:])
+
+        watched = plan.losses + plan.gradients
+        sums = compute(
+            "Pack", [total(Tensor(graph, ref), scalars_only=ref in plan.losses) for ref in watched]
+        )
         tensors = [Tensor(graph, ref) for ref in (*plan.batch, *plan.draws, *plan.reads)]
         for ref, (dtype, user) in plan.variables.items():
             tensors.append(rewriter.read_variable(Tensor(graph, ref), dtype, graph.nodes[user], before=True))
-        return Probe(fine, [sums, in_range, *tensors], partial(self._report, plan), unless=lambda fine: fine)
+        finite = compute("All", compute("IsFinite", sums), 0)
+        return Probe(_run_always(finite), [sums, *tensors], report, unless=lambda fine: fine)
 
-    def _report(self, plan: StepPlan, firing: Firing) -> None:
-        sums, in_range, *values = firing.values
-        self.tripped(plan, sums, bool(in_range), values)
+
+def _run_always(verdict: Tensor) -> Node:
+    rewriter.always_run(node := add(verdict.graph, "Identity", verdict))
+    return node
 
 
 def _gradients(graph: Graph) -> list[Tensor]:
@@ -213,13 +250,13 @@ def _is_lookup(node: Node) -> bool:
     return table or node.op == "SparseSoftmaxCrossEntropyWithLogits"
 
 
-def _in_range(node: Node) -> Tensor:
-    """XLA and a GPU let an index pass that the CPU's own kernel refuses."""
-    table, indices, *axis = node.inputs
+def _limit(node: Node) -> Tensor:
+    """How many rows or classes a lookup's indices may name."""
+    table, _, *axis = node.inputs
     shape = compute("VariableShape" if table.dtype == tf.resource else "Shape", table, out_type=tf.int64)
     which = axis[0] if axis else rewriter.constant(node.graph, 0 if node.op == "ResourceGather" else 1)
     which = compute("FloorMod", which, compute("Size", shape, out_type=which.dtype))
-    return all_below(indices, compute("GatherV2", shape, which, 0))
+    return compute("GatherV2", shape, which, 0)
 
 
 def _data_ancestors(tensors: Sequence[Tensor]) -> set[Node]:
@@ -233,7 +270,3 @@ def _data_ancestors(tensors: Sequence[Tensor]) -> set[Node]:
 
 def _refs(tensors: Sequence[Tensor]) -> list[str]:
     return [tensor.ref for tensor in tensors if tensor.dtype not in OPAQUE]
-
-
-def _ignore(*_: object) -> None:
-    pass

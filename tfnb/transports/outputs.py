@@ -18,10 +18,10 @@ from tfnb.graph import rewriter
 from tfnb.graph.library import MUST_COMPILE, callee_names
 from tfnb.graph.rewriter import add, add_result, compute, constant, new_function
 from tfnb.graph.view import BRANCHES, CALLS, LOOPS, Graph, Node, Tensor
-from tfnb.probes.probe import Probe, Raises, Shows, Stores, Values
+from tfnb.probes.probe import Probe, Shows, Stores, Values
 from tfnb.transports.callback import Callbacks
 from tfnb.transports.host import CannotTravel, HostPart, Replay
-from tfnb.transports.parcels import Parcel, Route, through, unpacked
+from tfnb.transports.parcels import Parcel, Route, out_of_xla, through, unpacked
 from tfnb.transports.sink import Sink
 from tfnb.transports.tap import Tap
 
@@ -57,7 +57,7 @@ class Outputs:
                 if _never_compiled(node):
                     raise CannotTravel(f"The result of {node.op}", shown, self._root)
         _swap_for_variable(call, [handle.outermost for part in parts for handle in part.handles])
-        parcels = self._through(call)
+        parcels = out_of_xla(call, self._within(call))
         waiting = [node for node in call.graph.nodes.values() if f"^{call.name}" in node.proto.input]
         for gated in (False, True):
             if group := [parcel for parcel in parcels if parcel.tap.gated == gated]:
@@ -92,10 +92,11 @@ class Outputs:
         self._parcels[node.graph].append(Parcel(tap, host, tensors, fired, None, (node.position,)))
         return host
 
-    def _through(self, call: Node) -> list[Parcel]:
+    def _within(self, call: Node) -> list[Parcel]:
+        """The parcels of the functions that `call` runs, and those brought up from below them."""
         parcels = [parcel for callee in call.callees for parcel in self._parcels[callee]]
         inner_calls = (inner for callee in call.callees for inner in self._calls[callee])
-        return through(call, parcels + [parcel for inner in inner_calls for parcel in self._through(inner)])
+        return parcels + [parcel for inner in inner_calls for parcel in through(inner, self._within(inner))]
 
     def _deliver(self, call: Node, parcels: list[Parcel], unless: Tensor | None) -> Node:
         """One callback for all, since the firings of a loop's probes are interleaved."""
@@ -163,7 +164,7 @@ def _only_firing(tap: Tap, replay: Replay, route: Route, values: Values) -> Iter
 
 def _firings(tap: Tap, replay: Replay, route: Route, values: Values) -> Iterator[_Firing]:
     fired, kept, turns, *tables = values
-    stands_for = int(fired) if isinstance(tap.effect, Raises) else 1  # Of a check, one failure is carried.
+    stands_for = int(fired) if tap.gated else 1  # Of a check, one failure is carried.
     rows = {row: arrays for row in range(int(kept)) if (arrays := unpacked(tables, row)) is not None}
 
     def fire(row: int) -> None:

@@ -17,7 +17,7 @@ import tensorflow as tf
 from tfnb.graph import rewriter
 from tfnb.graph.rewriter import add_input, add_output, add_result, compute, constant, new_function
 from tfnb.graph.view import BRANCHES, LOOPS, OPAQUE, Node, Tensor
-from tfnb.probes.probe import Raises, Values
+from tfnb.probes.probe import Values
 from tfnb.transports.host import HostPart
 from tfnb.transports.tap import Tap
 
@@ -60,6 +60,29 @@ def through(call: Node, parcels: list[Parcel]) -> list[Parcel]:
     if call.op in BRANCHES:
         return [p.moved(_through_branch(call, p.all), call.position) for p in map(_tabled, parcels)]
     return [p.moved([add_output(call, [tensor]) for tensor in p.all], call.position) for p in parcels]
+
+
+def out_of_xla(call: Node, parcels: list[Parcel]) -> list[Parcel]:
+    """As `through`, for the outermost call. Tables have fixed shapes; other tensors get one for the way.
+
+    If two outputs are one tensor whose shape depends on data, XLA gives one of them a shape of stray bytes.
+    """
+
+    def brought(tensor: Tensor) -> Tensor:
+        if tensor.made_by("ReadVariableOp", "Const") is not None:
+            return add_output(call, [tensor])
+        flat = add_output(call, [_padded(compute("Reshape", tensor, [-1]), 0)])
+        shape = add_output(call, [compute("Shape", tensor, out_type=tf.int32)])
+        return compute(
+            "Reshape", compute("Slice", flat, [0], compute("Prod", shape, 0, keep_dims=True)), shape
+        )
+
+    def moved(parcel: Parcel) -> Parcel:
+        if parcel.kept is not None:
+            return through(call, [parcel])[0]
+        return parcel.moved([add_output(call, [parcel.fired]), *map(brought, parcel.tensors)], call.position)
+
+    return list(map(moved, parcels))
 
 
 def unpacked(tables: Values, row: int) -> Values | None:
@@ -110,7 +133,7 @@ def _through_loop(call: Node, parcels: list[Parcel]) -> list[Parcel]:
     def carried(parcel: Parcel, samples: list[Tensor]) -> Parcel:
         new = parcel.kept
         assert new is not None
-        room = _room(call, samples, isinstance(parcel.tap.effect, Raises))
+        room = _room(call, samples, parcel.tap.gated)
         limit, _ = carry(room, lambda limit: limit)
         _, fired = carry(zero, partial(compute, "AddV2", parcel.fired))
         filled, kept = carry(zero, lambda filled: compute("Minimum", compute("AddV2", filled, new), limit))
@@ -164,9 +187,9 @@ def _at_any_turn(argument: Tensor, unknown: Tensor) -> Tensor:
     return compute("SelectV2", unknown, first, first) if changes and first.dtype not in OPAQUE else first
 
 
-def _room(loop: Node, tables: list[Tensor], check: bool) -> Tensor:
-    """How many rows a loop carries. Of a check only the first failure is wanted."""
-    if check:
+def _room(loop: Node, tables: list[Tensor], gated: bool) -> Tensor:
+    """How many rows a loop carries. Of a check or a guard only the first failure is wanted."""
+    if gated:
         return constant(loop.graph, 1)
     widths = [compute("Mul", _size(table, 1), table.dtype.size) for table in tables]
     room = compute("Minimum", compute("FloorDiv", LOOP_BYTES, compute("AddN", widths)), LOOP_FIRINGS)

@@ -173,3 +173,16 @@ def test_a_loop_within_a_function_whose_loss_is_never_kept():
     with tfnb.capture(watch=True) as run:
         train(tf.data.Dataset.from_tensor_slices([[1.0, 2], [2, 3], [4, 0], [1, 1]]))
     assert [(one.step, one.origin.op, one.origin.index) for one in run.findings] == [(2, "Log", (1,))]
+
+
+def test_an_index_that_xla_lets_pass_within_a_nested_loop():
+    @tf.function
+    def total(table, ids):
+        return tf.foldl(lambda so_far, one: so_far + tf.gather(table, one), ids, 0.0)
+
+    def loss(w, x):
+        return total(w * tf.ones(5), tf.cast(x, tf.int32))
+
+    (finding,) = watch_steps(loss, [[0, 4, 1], [2, 5, 7], [9, 9, 9]], "xla").findings
+    assert (finding.code, finding.step, finding.origin.values) == ("out-of-range", 1, (5,))
+    assert "tf.gather" in finding.source.text

@@ -68,6 +68,30 @@ class Execution:
     outputs: Sequence[Value] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """An op whose `indices` must be from 0 up to `limit`: a table's rows, or a cross-entropy's classes."""
+
+    op: str
+    site: Site
+    indices: Array
+    limit: int
+
+    @classmethod
+    def of(cls, op: Execution) -> Lookup | None:
+        if op.op not in ("GatherV2", "ResourceGather", "SparseSoftmaxCrossEntropyWithLogits"):
+            return None
+        table, indices, *given = (value.array for value in op.inputs)
+        axis = given[0] if given else 0 if op.op == "ResourceGather" else -1
+        if table is None or indices is None or axis is None or not table.ndim:
+            return None
+        return cls(op.op, op.site, indices, table.shape[int(axis)])
+
+    @property
+    def of_labels(self) -> bool:
+        return "CrossEntropy" in self.op
+
+
 @dataclass(eq=False, slots=True)
 class Value:
     """A tensor of the step. `array` is None for a list or a handle, and where it could not be worked out."""

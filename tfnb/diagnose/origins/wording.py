@@ -8,7 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from tfnb.diagnose.failures.operand import written
-from tfnb.diagnose.origins.blame import ELEMENTWISE, Culprit, Execution, Site, first, forward_of, replica_in
+from tfnb.diagnose.origins.blame import (
+    ELEMENTWISE,
+    Culprit,
+    Execution,
+    Lookup,
+    Site,
+    first,
+    forward_of,
+    replica_in,
+)
 from tfnb.diagnose.origins.facts import StepFacts
 from tfnb.record.finding import Finding, Origin, Stage
 
@@ -113,14 +122,13 @@ def skipped_steps(cause: Finding, since: int, count: int) -> Finding:
     return replace(cause, code="skipped-steps", message=message, step=since)
 
 
-def out_of_range(op: Execution, step: StepFacts) -> Finding | None:
-    """For a lookup or a sparse cross-entropy, if an index is outside its table or its classes."""
-    if (limit := _limit_of(op)) is None or (indices := op.inputs[1].array) is None:
-        return None
+def out_of_range(op: Lookup, step: StepFacts) -> Finding | None:
+    """None if every index is in range."""
+    indices, limit = op.indices, op.limit
     if not (outside := (indices < 0) | (indices >= limit)).any():
         return None
     index, layer = first(outside), step.layer_of(op.site)
-    noun, allowed, advice = _LABELS if "CrossEntropy" in op.op else _IDS
+    noun, allowed, advice = _LABELS if op.of_labels else _IDS
     bad, others = int(indices[index]), ""
     index, row = step.placed(index, indices.shape, replica_in(op.site.scope))
     if (count := step.count_outside(indices, bad, limit)) is not None:
@@ -215,15 +223,6 @@ def _seen(op: Execution, index: tuple[int, ...], operands: tuple[float, ...]) ->
     given = " and ".join(written(np.float32(x) if abs(x) < 1e38 else x) for x in operands)
     where = f" at {_at(index)}" if index else ""
     return f"its input{where} is {given}" if len(operands) == 1 else f"its inputs{where} are {given}"
-
-
-def _limit_of(op: Execution) -> int | None:
-    """How many rows or classes an op's second input may index."""
-    if op.op not in ("GatherV2", "ResourceGather", "SparseSoftmaxCrossEntropyWithLogits"):
-        return None
-    table = op.inputs[0].array
-    axis = op.inputs[2].array if op.op == "GatherV2" else 0 if op.op == "ResourceGather" else -1
-    return None if table is None or axis is None or not table.ndim else int(table.shape[int(axis)])
 
 
 def _operands(op: Execution, index: tuple[int, ...], shape: tuple[int, ...]) -> tuple[float, ...]:

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfnb._tf.steps import captured_inputs, said_by
 from tfnb.diagnose.origins import wording
-from tfnb.diagnose.origins.blame import Array, Execution, Place, Tracer
+from tfnb.diagnose.origins.blame import Array, Execution, Lookup, Place, Tracer
 from tfnb.graph.library import Library
 from tfnb.graph.replay import MOST_BYTES, MOST_SECONDS, NodeSite, OpFailed, Replay, Slot, TooLarge
 from tfnb.graph.view import Graph, Tensor, unnumbered
@@ -32,13 +32,15 @@ _GAPS = "It did not recur when the step was replayed, in which {} could not be r
 
 
 class GraphSteps:
+    """The `StepListener` of one capture."""
+
     def __init__(self, recorder: Recorder, judge: Judge) -> None:
         self._recorder, self._judge = recorder, judge
         self._guards: dict[tuple[Hashable, ...], Guard] = {}
         self._batches: list[tuple[int, StepPlan, Sequence[Any]]] = []  # The last step's, and this one's.
         self._shapes: object = None  # Those of the latest batch.
         self._changes = [0, 0]  # The last two steps at which they changed.
-        self._pending: list[Callable[[], None]] = []
+        self._pending: dict[str, Callable[[], object]] = {}  # Left for the thread that trains.
 
     @contextmanager
     def guarding(self) -> Iterator[None]:
@@ -54,48 +56,46 @@ class GraphSteps:
         if not handles or not function.startswith("__inference_") or "__backward_" in function:
             return None  # The two halves of a function under an eager tape are that tape's to follow.
         if (guard := self._guards.get(key := (function, *handles))) is None:
-            guard = self._guards[key] = Guard(Library(inputs=inputs), function, captured_inputs())
-            guard.entered, guard.tripped = self._entered, self._tripped
+            guard = self._guards[key] = Guard(Library(inputs=inputs), function, captured_inputs(), self)
         if (plan := guard.outermost) is not None:
-            self._entered(plan, [inputs[position] for position in plan.positions])
+            self.entered(plan, [inputs[position] for position in plan.positions])
         return guard or None
 
-    def _entered(self, plan: StepPlan, batch: Sequence[Any]) -> None:
+    def entered(self, plan: StepPlan, batch: Sequence[Any]) -> None:
         step = self._recorder.clock.enter(unnumbered(plan.function))
         if (shapes := [part.shape for part in batch]) != self._shapes:
             self._shapes, self._changes = shapes, [self._changes[1], step]
         self._judge.stepping(step, batch, plan.trained)
         self._batches = [*self._batches[-1:], (step, plan, batch)]
 
-    def _tripped(self, plan: StepPlan, sums: Array, in_range: bool, values: Values) -> None:
-        step, finite = self._recorder.clock.step or 0, np.isfinite(sums)
-        wanted = self._judge.wants(step, all(finite), all(finite[: len(plan.losses)]), in_range, plan.scaled)
-        if wanted and not self._pending:
+    def overran(self, lookup: Lookup) -> None:
+        if self._batches and not self._judge.overran:
+            step, plan, batch = self._batches[-1]
+            self._pending.setdefault(
+                "index", lambda: self._judge.lookup(lookup, facts_of(step, arrays_of(batch), plan.replicas))
+            )
+
+    def tripped(self, plan: StepPlan, sums: Array, values: Values) -> None:
+        step, loss_finite = self._recorder.clock.step or 0, all(np.isfinite(sums[: len(plan.losses)]))
+        if self._judge.wants(step, loss_finite, plan.scaled):
             before = self._batches[0][2] if len(self._batches) > 1 else []
-            self._pending.append(partial(self._replay, plan, step, sums, in_range, values, before))
+            self._pending.setdefault("nan", partial(self._replay, plan, step, sums, values, before))
 
     def _called(self, function: str, error: Exception | None) -> None:
         while self._pending:
             with self._recorder.guard("replaying a bad step"):
-                self._pending.pop()()
+                self._pending.pop(min(self._pending))()
         if error is None or isinstance(error, tf.errors.OutOfRangeError) or is_failed_check(str(error)):
             return  # The data has run out, or the error has a card of its own.
         if self._batches and any(guard for key, guard in self._guards.items() if key[0] == function):
             with self._recorder.guard("replaying a failed step"):
                 self._replay_failure(error)
 
-    def _replay(
-        self, plan: StepPlan, step: int, sums: Array, in_range: bool, values: Values, before: Sequence[Any]
-    ) -> None:
+    def _replay(self, plan: StepPlan, step: int, sums: Array, values: Values, before: Sequence[Any]) -> None:
         sent = dict(zip(plan.sent, values, strict=True))
         sent |= {ref: sent[ref].copy() for ref in plan.batch}
         facts = facts_of(step, [sent[ref] for ref in plan.batch], plan.replicas)
-        graph, spoilt = Graph.of(Library(), plan.function), not np.isfinite(sums).all()
-
-        def seen(execution: Execution) -> None:
-            self._judge.lookup(execution, facts, spoilt and "CrossEntropy" in execution.op)
-
-        replay = Replay(Tracer(), seen, plan.compiled)
+        graph, replay = Graph.of(Library(), plan.function), Replay(Tracer(), plan.compiled)
         known = _captured(plan, replay) | {ref: replay.given(sent[ref], "input") for ref in plan.batch}
         known |= {ref: replay.given(sent[ref], "result") for ref in plan.draws}
         known |= {ref: replay.read(graph.nodes[ref.partition(":")[0]], sent[ref]) for ref in plan.reads}
@@ -108,21 +108,18 @@ class GraphSteps:
             slots, why_not = [], _GAPS.format(failure.execution.op)
         except TooLarge:
             slots, why_not = [], _TOO_LARGE
-        if not in_range:
-            self._judge.give_up_on_indices()
-        if spoilt:
-            if slots and not replay.gaps and not np.isnan(sums).any():
-                why_not = ""  # Nothing overflowed but the guard's own sum.
-            found, count = [slot.value for slot in slots], len(plan.losses)
-            losses = [value for value in found[:count] if value.array is not None and value.array.size == 1]
-            self._judge.traced(losses, found[count:], facts, why_not, arrays_of(before))
+        if slots and not replay.gaps and not np.isnan(sums).any():
+            why_not = ""  # If no infinity is found, nothing overflowed but the guard's own sum.
+        found, count = [slot.value for slot in slots], len(plan.losses)
+        losses = [value for value in found[:count] if value.array is not None and value.array.size == 1]
+        self._judge.traced(losses, found[count:], facts, why_not, arrays_of(before))
 
     def _replay_failure(self, error: Any) -> None:
         """Few errors come after an update, so the program's variables are still those of the step."""
         step, plan, batch = self._batches[-1]
         facts, failure = facts_of(step, arrays := arrays_of(batch), plan.replicas), None
         try:
-            _run_live(plan, arrays, lambda execution: None)
+            _run_live(Replay(Tracer()), plan, arrays)
         except OpFailed as caught:
             failure = caught
         except TooLarge:
@@ -130,27 +127,21 @@ class GraphSteps:
         if failure is None:
             said = f"{said_by(error)} It did not recur when the step was replayed op by op."
             self._judge.failed(wording.step_failed(said, facts, Place(source=nearest())))
-        elif not self._judge.lookup(failure.execution, facts):
+        elif not self._judge.lookup(Lookup.of(failure.execution), facts):
             since = self._changes[self._changes[1] != step]
             before = self._shapes_before(plan, failure.execution)
             self._judge.failed(wording.op_error(failure.execution, str(failure), facts, before, since))
 
     def _shapes_before(self, plan: StepPlan, failed: Execution) -> wording.Shapes | None:
         """What the same node was given in the step before."""
-        found: list[wording.Shapes] = []
-
-        def seen(execution: Execution) -> None:
-            if _path(execution) == _path(failed):
-                found.append(wording.shapes_of(execution))
-
+        replay = Replay(Tracer())
         if len(self._batches) > 1 and len(earlier := self._batches[0][2]) == len(plan.batch):
             with suppress(OpFailed, TooLarge):
-                _run_live(plan, arrays_of(earlier), seen)
-        return found[0] if found else None
+                _run_live(replay, plan, arrays_of(earlier))
+        return next((wording.shapes_of(op) for op in replay.executions if _path(op) == _path(failed)), None)
 
 
-def _run_live(plan: StepPlan, batch: Sequence[Array], seen: Callable[[Execution], None]) -> None:
-    replay = Replay(Tracer(), seen)
+def _run_live(replay: Replay, plan: StepPlan, batch: Sequence[Array]) -> None:
     known = {ref: replay.given(array, "input") for ref, array in zip(plan.batch, batch, strict=True)}
     replay.run(Graph.of(Library(), plan.function), _captured(plan, replay) | known)
 

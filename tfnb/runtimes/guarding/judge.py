@@ -19,7 +19,7 @@ from tfnb._tf.eager import EagerTensor, read
 from tfnb._tf.frames import instances
 from tfnb._tf.steps import arrays_given_to_fit, read_handle, sublayers, variable_dtype, view_of
 from tfnb.diagnose.origins import wording
-from tfnb.diagnose.origins.blame import Array, Execution, Place, Site, Tracer, Value, origin_of
+from tfnb.diagnose.origins.blame import Array, Execution, Lookup, Place, Site, Tracer, Value, origin_of
 from tfnb.diagnose.origins.facts import StepFacts
 from tfnb.record.finding import Finding
 from tfnb.record.recorder import Recorder
@@ -45,7 +45,7 @@ class Judge:
         self._cause: Finding | None = None
         self._streak = range(0)  # The latest bad steps in a row.
         self._skipping = False
-        self._looked_at_indices = False
+        self.overran = False  # An index out of range has been reported.
         self._last: tuple[int, Sequence[Any], Trained] | None = None
 
     def stepping(self, step: int, batch: Sequence[Any], trained: Trained) -> None:
@@ -68,27 +68,24 @@ class Judge:
             ]
             self.traced([], values, facts_of(step + 1, []), "", arrays_of(batch))
 
-    def wants(self, step: int, finite: bool, loss_finite: bool, in_range: bool, scaled: bool) -> bool:
-        """Take note of a bad step, and tell whether to look into it. It waits for nothing."""
-        if not finite:
-            goes_on = self._streak and step <= self._streak.stop
-            self._streak = range(self._streak.start if goes_on else step, step + 1)
-            most = MOST_SKIPS if loss_finite else MOST_SKIPS_FOR_LOSS
-            self._skipping = scaled and len(self._streak) >= most
-            self._tell()
-            if self._cause is None and (self._skipping or not (scaled and loss_finite)):
-                return True
-        return not (in_range or self._looked_at_indices)
+    def wants(self, step: int, loss_finite: bool, scaled: bool) -> bool:
+        """Take note of a step that is not finite, and tell whether to look into it. It waits for nothing."""
+        goes_on = self._streak and step <= self._streak.stop
+        self._streak = range(self._streak.start if goes_on else step, step + 1)
+        self._skipping = scaled and len(self._streak) >= (MOST_SKIPS if loss_finite else MOST_SKIPS_FOR_LOSS)
+        self._tell()
+        return self._cause is None and (self._skipping or not (scaled and loss_finite))
 
-    def lookup(self, execution: Execution, facts: StepFacts, spoilt: bool = False) -> bool:
-        """File a finding if an op has an index out of range. `spoilt` is whether that explains a NaN."""
-        if (finding := wording.out_of_range(execution, facts)) is not None:
-            if spoilt and self._cause is None:
-                self._blame(finding)
-            elif not self._looked_at_indices:
-                self._recorder.find("out-of-range", finding)
-            self._looked_at_indices = True
-        return finding is not None
+    def lookup(self, lookup: Lookup | None, facts: StepFacts) -> bool:
+        """File a finding, and tell so, if an index is out of range."""
+        if lookup is None or (finding := wording.out_of_range(lookup, facts)) is None:
+            return False
+        if lookup.of_labels and self._cause is None:  # Where such a label raises no error, it gives a NaN.
+            self._blame(finding)
+        elif not self.overran:
+            self._recorder.find("out-of-range", finding)
+        self.overran = True
+        return True
 
     def traced(
         self,
@@ -109,9 +106,6 @@ class Judge:
 
     def failed(self, finding: Finding) -> None:
         self._recorder.find("op-error", finding, unless_known=True)
-
-    def give_up_on_indices(self) -> None:
-        self._looked_at_indices = True
 
     def _blame(self, cause: Finding) -> None:
         if self._cause is None:

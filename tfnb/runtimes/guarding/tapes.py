@@ -27,7 +27,7 @@ from tfnb._tf.functions import Position, current_replica
 from tfnb._tf.hooks import hook
 from tfnb._tf.steps import on_eager_ops, read_handle, said_by, variable_dtype, view_of
 from tfnb.diagnose.origins import wording
-from tfnb.diagnose.origins.blame import Execution, Place, Tracer, Value, is_inexact
+from tfnb.diagnose.origins.blame import Execution, Lookup, Place, Tracer, Value, is_inexact
 from tfnb.graph.library import Library
 from tfnb.graph.replay import OpFailed, Replay, Slot, TooLarge
 from tfnb.graph.rewriter import original_names
@@ -177,7 +177,7 @@ class EagerSteps:
             return
         halves = any(getattr(tensor, "dtype", None) == tf.float16 for op in ops for tensor in op[2])
         scalers = keras_classes("mixed_precision.LossScaleOptimizer", packages=("keras", "tf_keras"))
-        if self._judge.wants(number, False, loss_finite, True, scaled=halves and bool(instances(*scalers))):
+        if self._judge.wants(number, loss_finite, scaled=halves and bool(instances(*scalers))):
             notes, before = _Notes(ops), arrays_of(_batch_of(self._step.last))
             found = list(map(notes.value, losses)), list(map(notes.value, gradients))
             self._judge.traced(*found, facts_of(number, notes.batch), _UNSEEN, before)
@@ -192,7 +192,7 @@ class EagerSteps:
             op, inputs, _, site = step.failed
             notes = _Notes(step.ops, inputs)
             execution = Execution(op, list(map(notes.operand, inputs)), site)
-            if not self._judge.lookup(execution, facts := facts_of(number, notes.batch)):
+            if not self._judge.lookup(Lookup.of(execution), facts := facts_of(number, notes.batch)):
                 before, since = step.before.get((op, site), (None, 0))
                 self._judge.failed(wording.op_error(execution, said_by(error), facts, before, since))
         elif self._recorder.clock.phase == "train":  # Found while the step was traced, or by a layer itself.
@@ -220,7 +220,7 @@ class _Notes:
             else:
                 with suppress(OpFailed, TooLarge):
                     function = Graph.of(Library(), original_names(op))
-                    made = Replay(self._tracer, lambda _: None).call(function, slots)
+                    made = Replay(self._tracer).call(function, slots)
             self._slots.update(zip(map(id, outputs), made, strict=False))
 
     def value(self, tensor: Any) -> Value:
