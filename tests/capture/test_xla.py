@@ -178,6 +178,20 @@ def test_a_compiled_function_prints_what_an_uncompiled_one_does(body, traced, sc
         assert run[name].source == expected[name].source
 
 
+def test_a_tensor_whose_shape_depends_on_data_can_be_printed_twice_checked_and_returned():
+    @tf.function(jit_compile=True)
+    def program(x):
+        large = tf.boolean_mask(x, x > 1)
+        tf.print("a", large)
+        tf.print("b", large * 1)
+        tf.debugging.assert_less(large, 3.0)
+        return large
+
+    with tfnb.capture() as run:
+        assert program(tf.constant([1.0, 2.0, 3.0])).numpy().tolist() == [2, 3]
+    assert (run.text, run.failures[0].values, codes(run)) == ("a [2 3]\nb [2 3]\n", [3], [])
+
+
 def test_files_are_written_from_a_compiled_loop(tmp_path):
     @tf.function(jit_compile=True)
     def program(x):
