@@ -11,6 +11,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
+from tfnb._tf.steps import read_handle
+
 _HARMLESS = ("Assert", "If", "Case", "While", "StatefulPartitionedCall")  # What these call is looked at.
 
 
@@ -68,4 +70,4 @@ def _now(variable: Any) -> Any:
     variable = getattr(variable, "_primary", variable)
     if not isinstance(variable, tf.Variable):
         return variable
-    return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
+    return read_handle(variable.handle, variable.dtype)

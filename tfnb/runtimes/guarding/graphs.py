@@ -52,7 +52,7 @@ class GraphSteps:
                 guard.close()
 
     def _calling(self, function: str, inputs: Sequence[Any]) -> Guard | None:
-        handles = [id(tensor) for tensor in inputs if tensor.dtype == tf.resource]
+        handles = [id(tensor) for tensor in inputs if tensor.dtype is tf.resource]
         if not handles or not function.startswith("__inference_") or "__backward_" in function:
             return None  # The two halves of a function under an eager tape are that tape's to follow.
         if (guard := self._guards.get(key := (function, *handles))) is None:
