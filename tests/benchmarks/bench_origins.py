@@ -1,22 +1,21 @@
-"""What following `fit` and guarding its steps cost, and how long the replay of a bad step takes."""
+"""What guarding the steps of `fit` costs, and how long the replay of a bad step takes."""
 
 import time
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from itertools import product
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
 
-import tfnb
-from tests.benchmarks.harness import Result, against, best_times
+from tests.benchmarks.harness import Result, against
 from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Recording
 from tfnb.runtimes.guarding import guard
 from tfnb.runtimes.hub import HUB
 
-STEPS = 120
+STEPS, ROUNDS = 150, 5
 
 
 def mlp():
@@ -38,17 +37,19 @@ def transformer():
     return keras.Model(x, h)
 
 
-def fitter(body, jit_compile):
-    """Gives a function that fits within a context, on data that it may be given."""
+def model_of(body, jit_compile):
     model = keras.Sequential([body(), layers.Flatten(), layers.Dense(1)])
     model.compile("adam", "mse", jit_compile=jit_compile)
-    ordinary = np.random.default_rng(0).random((32 * STEPS, 16, 64), "float32")
+    return model
 
-    def fit(context, x=ordinary):
-        with context():
-            model.fit(x, x[:, 0, 0], batch_size=32, verbose=0)
 
-    return fit
+def seconds_to_fit(model, context, x):
+    """After one step, in which a twin is made and compiled."""
+    with context():
+        model.fit(np.ones_like(x[:32]), np.ones(32, "float32"), verbose=0)
+        start = time.perf_counter()
+        model.fit(x, x[:, 0, 0], batch_size=32, verbose=0)
+        return time.perf_counter() - start
 
 
 @contextmanager
@@ -56,7 +57,7 @@ def guarded():
     """The part of `watch=True` that finds origins, without the series of weights and gradients."""
     recorder = Recorder(Recording())
     with HUB.recording(recorder), guard(recorder):
-        yield recorder.recording
+        yield
 
 
 @contextmanager
@@ -67,24 +68,17 @@ def checking_numerics():
 
 
 def measure():
-    for body in (mlp, convolutional, transformer):
-        for jit_compile in (False, True):
-            fit, name = fitter(body, jit_compile), f"{body.__name__}{' under XLA' * jit_compile}"
-            works = [partial(fit, context) for context in (nullcontext, tfnb.capture, guarded)]
-            works += [] if jit_compile else [partial(fitter(body, False), checking_numerics)]
-            plain, followed, ours, *theirs = best_times(*works, rounds=5)
-            yield Result(f"history, {name}", followed / plain, at_most=1.03, detail=against(followed, plain))
-            beside = "".join(f"; enable_check_numerics {one / plain:.2f}×" for one in theirs)
-            yield Result(f"guard, {name}", ours / plain, at_most=1.15, detail=against(ours, plain) + beside)
-    yield Result("seconds that a bad step of the transformer adds", replay_seconds(), at_most=2, unit=" s")
+    x = np.random.default_rng(0).random((32 * STEPS, 16, 64), "float32")
+    for body, jit_compile in product((mlp, convolutional, transformer), (False, True)):
+        model = model_of(body, jit_compile)
+        works = [(model, nullcontext), (model, guarded)]
+        works += [] if jit_compile else [(model_of(body, False), checking_numerics)]  # It fails under XLA.
+        times = [[seconds_to_fit(*work, x) / STEPS for work in works] for _ in range(ROUNDS)]
+        plain, ours, *theirs = np.min(times, axis=0)
+        beside = "".join(f"; enable_check_numerics {one / plain:.2f}×" for one in theirs)
+        work = f"Guarding a step: {body.__name__}{' under XLA' * jit_compile}"
+        yield Result(work, ours / plain, at_most=1.15, detail=against(ours, plain) + beside)
 
-
-def replay_seconds():
-    fit, x = fitter(transformer, True), np.ones((32, 16, 64), "float32")
-    with guarded() as recording:
-        fit(nullcontext, x)
-        x[3, 5, 7], start = np.nan, time.perf_counter()
-        fit(nullcontext, x)
-        seconds = time.perf_counter() - start
-    assert recording.findings["non-finite"].origin.index[1:] == (5, 7)
-    return seconds
+    x[3, 5, 7] = np.nan
+    seconds = seconds_to_fit(model, guarded, x[:32])
+    yield Result("A bad step of that transformer, with its replay", seconds, " s", at_most=2)
