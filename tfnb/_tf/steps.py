@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
+from tensorflow.python.util import nest
 
 from tfnb._tf import eager
 from tfnb._tf.frames import drop_own_frames, module_of, outward
@@ -96,10 +97,15 @@ def view_of(tensor: Any) -> Any:
     return eager.as_array(tensor._numpy())
 
 
-def arrays_given_to_fit(frame: FrameType) -> list[Any]:
-    """The inputs and targets of the Keras `fit` that is running at or above `frame`, as a flat list."""
+def arrays_given_to_fit(frame: FrameType) -> dict[str, Any]:
+    """The data of the Keras `fit` that is running at or above `frame`, by names like `y` and `x['age']`."""
     fits = (one for one in outward(frame) if one.f_code.co_name == "fit" and "keras." in module_of(one))
-    return next((tf.nest.flatten([fit.f_locals.get("x"), fit.f_locals.get("y")]) for fit in fits), [])
+    given = next((fit.f_locals for fit in fits), {})
+    return {
+        name + "".join(f"[{key!r}]" for key in path): thing
+        for name in ("x", "y", "sample_weight")
+        for path, thing in nest.flatten_with_tuple_paths(given.get(name))
+    }
 
 
 def sublayers(layer: Any) -> list[Any]:

@@ -8,6 +8,7 @@ the CPU's kernel refuses. The step itself goes on as it would have.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -25,6 +26,8 @@ from tfnb.graph.view import LOOPS, OPAQUE, Graph, Node, Tensor, is_backward
 from tfnb.probes.gradients import in_backward_pass
 from tfnb.probes.probe import Firing, Probe, Values
 
+_STOPS = re.compile(r"StopGradient|Round|.*Iterator")
+
 
 @dataclass(slots=True)
 class StepPlan:
@@ -35,9 +38,7 @@ class StepPlan:
     losses: list[str]
     gradients: list[str]
     scaled: bool  # It tests its own gradients, as loss scaling does.
-    steep: list[str] = field(
-        default_factory=list
-    )  # Results that may be to blame though no gradient reads them.
+    steep: list[str] = field(default_factory=list)  # They may be to blame though no gradient reads them.
     batch: list[str] = field(default_factory=list)
     replicas: list[int] = field(default_factory=list)  # For each tensor of the batch.
     draws: list[str] = field(default_factory=list)  # All else that a replay could not work out.
@@ -71,9 +72,7 @@ class Guard:
     def __init__(self, library: Library, function: str, captured: int, listener: StepListener) -> None:
         self.listener: StepListener | None = listener
         self._lookups: dict[tuple[str, ...], list[str]] = {}
-        self.outermost: StepPlan | None = (
-            None  # If the call's inputs are the batch, which no tap then tells of.
-        )
+        self.outermost: StepPlan | None = None  # If the call's inputs are the batch, no tap tells of it.
         self._captures = {id(tensor) for tensor in library.inputs[len(library.inputs) - captured :]}
         self._guarded: dict[tuple[str, ...], StepPlan] = {}
         self._entries: dict[tuple[str, ...], tuple[StepPlan, str | None]] = {}
@@ -226,7 +225,22 @@ def _losses(graph: Graph, last: int) -> list[Tensor]:
     added = filter(None, map(_addend, graph.nodes.values()))
     kept = (tensor.plain for tensor in (*added, *graph.results) if tensor.dtype.is_floating)
     early = (tensor for tensor in kept if tensor.producer and tensor.producer.position < last)
-    return list(dict.fromkeys(tensor for tensor in early if not in_backward_pass(tensor)))
+    forward = dict.fromkeys(tensor for tensor in early if not in_backward_pass(tensor))
+    return list(filter(_is_differentiable, forward))
+
+
+def _is_differentiable(tensor: Tensor) -> bool:
+    """Whether a variable leads to it through floats alone, as none does to an accuracy or a count."""
+    reached, stack = set[Node](), [tensor]
+    while stack:
+        one = stack.pop()
+        if one.dtype == tf.resource:
+            return True
+        carries = one.dtype.is_floating or one.dtype.is_complex or one.dtype == tf.variant
+        if carries and (node := one.producer) and node not in reached and not _STOPS.match(node.op):
+            reached.add(node)
+            stack += node.inputs
+    return False
 
 
 def _addend(node: Node) -> Tensor | None:

@@ -187,6 +187,34 @@ def forward_of(backward: Execution) -> Execution | None:
     return fallback
 
 
+def is_by_example(op: Execution, size: int) -> bool:
+    """Whether an op's first axis may be taken for the `size` examples of the batch.
+
+    It may not if the op has nothing of the batch, as a regulariser has not, or if a transposition has put an
+    axis of that size elsewhere.
+    """
+    reached, stack = set(op.inputs), list(op.inputs)
+    while stack and stack[-1].role != "input":
+        maker = stack.pop().maker
+        stack += (fresh := [value for value in maker.inputs if value not in reached] if maker else [])
+        reached.update(fresh)
+    return bool(stack) and not _is_transposed(op, size)
+
+
+def _is_transposed(op: Execution, size: int) -> bool:
+    if not op.outputs or (result := op.outputs[0].array) is None:
+        return False
+    while op.op != "Transpose":
+        alike = (
+            one for one in op.inputs if one.array is not None and one.array.shape[:2] == result.shape[:2]
+        )
+        if (earlier := next((one.maker for one in alike if one.maker), None)) is None:
+            return False
+        op = earlier
+    given, order = (np.asarray(value.array) for value in op.inputs)
+    return bool(given.ndim and order[0] != 0 and len(given) == size)
+
+
 def replica_in(scope: str) -> int:
     """A strategy puts the ops of each replica but the first in a name scope."""
     return int(found[1]) if (found := re.search(r"(?:^|/)replica_(\d+)", scope)) else 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +18,7 @@ class StepFacts:
     number: int
     shares: Sequence[Sequence[Array]]  # The inputs of each replica.
     layer_of: Callable[[Site], str | None]
-    data: Sequence[Array] = ()  # The arrays that `fit` was given, if it was given arrays.
+    data: Mapping[str, Array]  # The arrays that `fit` was given, if it was given arrays.
 
     @cached_property
     def batch(self) -> list[Array]:
@@ -41,11 +41,19 @@ class StepFacts:
 
     def count_outside(self, indices: Array, bad: int, limit: int) -> int | None:
         """How many values are out of range in the user's array that `indices` were taken from."""
-        alike = (
-            (whole for whole in self.data if whole[:1].size == indices[:1].size > 0) if indices.ndim else ()
-        )
+        alike = self._like(indices).values()
         whole = next((whole for whole in alike if whole.dtype.kind in "iuf" and (whole == bad).any()), None)
         return None if whole is None else int(np.count_nonzero((whole < 0) | (whole >= limit)))
+
+    def name_of(self, part: Array, index: Index) -> str | None:
+        """The argument of `fit` that an element of `part`, a tensor of the batch, was taken from."""
+        names = [name for name, whole in self._like(part).items() if len(_rows_equal(whole, part[index[0]]))]
+        return names[0] if names else None
+
+    def _like(self, part: Array) -> dict[str, Array]:
+        """The user's arrays whose rows are as large as those of `part`."""
+        size = part[:1].size if part.ndim else 0
+        return {name: whole for name, whole in self.data.items() if whole.ndim and whole[:1].size == size > 0}
 
     def _row(self, index: Index, shape: Index) -> str:
         """Says which example an element belongs to, where its tensor is laid out by examples."""
@@ -61,7 +69,7 @@ class StepFacts:
         """The rows of the user's arrays that are this row of the batch. Shuffling leaves no other trace."""
         rows = None
         for part in (part for part in self.batch if part.ndim and row < len(part)):
-            alike = (whole for whole in self.data if whole.ndim and whole[:1].size == part[:1].size)
+            alike = self._like(part).values()
             if found := [one for whole in alike if len(one := _rows_equal(whole, part[row]))]:
                 rows = (
                     np.unique(np.concatenate(found))

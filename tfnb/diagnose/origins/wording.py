@@ -16,6 +16,7 @@ from tfnb.diagnose.origins.blame import (
     Site,
     first,
     forward_of,
+    is_by_example,
     replica_in,
 )
 from tfnb.diagnose.origins.facts import StepFacts
@@ -82,6 +83,7 @@ _WHERE = (
 )
 _LABELS = "Label", "the classes are", "Number the classes from 0, or add output units."
 _IDS = "Index", "the table has rows", "Enlarge the table, or mend the ids."
+_EMPTY = "A mask may have left nothing of this batch. Use a sum and tf.math.divide_no_nan, or skip the batch."
 _HALF = "Scale the inputs or the weights down, or give that layer dtype='float32'."
 _OVERFLOW = (
     "The values have grown too large: lower the learning rate, scale the inputs, or clip the gradients."
@@ -98,10 +100,12 @@ def non_finite(culprit: Culprit, step: StepFacts, in_loss: bool, nan: bool) -> F
     left_out = not in_loss and any(one.unselected for output in op.outputs for one in output.culprits)
     stage: Stage = "backward" if made.site.backward or left_out else "forward"
     operands, layer = _operands(op, index, value.array.shape), step.layer_of(op.site)
-    reason, advice = _explained(op.op, made.site.backward, culprit, operands)
+    reason, advice = _explained(op, made.site.backward, culprit, operands)
     what = ("NaN" if nan else _kind(culprit.number)) + " gradient" * (stage == "backward")
-    index, row = step.placed(index, value.array.shape, replica_in(op.site.scope))
-    seen = _seen(op, index, operands) + row
+    row = ""
+    if is_by_example(op, step.size // len(step.shares)):
+        index, row = step.placed(index, value.array.shape, replica_in(op.site.scope))
+    seen = _seen(op, index, operands, row)
     message = f"{what} at step {step.number}{_within(layer, op.site)}\n{reason}: {seen}. "
     message += _WHERE if left_out else advice
     origin = Origin(stage, op.op, index, operands, step.batch)
@@ -154,7 +158,7 @@ def op_error(op: Execution, error: str, step: StepFacts, before: Shapes | None, 
         message += f" Its operands have {_shapes(shapes)}{earlier if before else ''}."
     sizes = [(now[0], then[0]) for now, then in zip(shapes, before or (), strict=False) if now and then]
     if usual := next((then for now, then in sizes if step.size == now < then), None):
-        total = next((len(whole) for whole in step.data if len(whole) % usual == step.size), None)
+        total = next((len(whole) for whole in step.data.values() if len(whole) % usual == step.size), None)
         count = f" ({total:,} = {total // usual:,} × {usual} + {step.size})" if total else ""
         message += f" This batch is the short last one{count}. Take the batch size from tf.shape(x)[0]."
     origin = Origin("backward" if op.site.backward else "forward", op.op, batch=step.batch)
@@ -182,8 +186,9 @@ def _not_made_here(culprit: Culprit, step: StepFacts) -> Finding:
     if value.role == "input":
         parts = ((n, i, part) for n, share in enumerate(step.shares) for i, part in enumerate(share))
         replica, place = next((n, i) for n, i, part in parts if part is value.array)
+        name = step.name_of(value.array, index)
         index, row = step.placed(index, value.array.shape, replica)
-        stage, which = "input", f"input {place}" if len(step.batch) > 1 else "the input"
+        stage, which = "input", f"`{name}`" if name else f"input {place}" if step.batch[1:] else "the input"
         message = (
             f"{kind} in the input at step {number}\nElement {_at(index)} of {which} is {kind}{row}. "
             "Clean or drop such rows."
@@ -205,24 +210,28 @@ def _not_made_here(culprit: Culprit, step: StepFacts) -> Finding:
     return Finding("non-finite", "error", message, number, layer, source, origin)
 
 
-def _explained(op: str, backward: bool, culprit: Culprit, operands: tuple[float, ...]) -> tuple[str, str]:
+def _explained(
+    op: Execution, backward: bool, culprit: Culprit, operands: tuple[float, ...]
+) -> tuple[str, str]:
     """The reason, and the way out."""
     assert culprit.value.array is not None
-    dtype, subject = culprit.value.array.dtype, "The gradient of " * backward + op
+    dtype, subject = culprit.value.array.dtype, "The gradient of " * backward + op.op
+    if op.op in ("Mean", "Max", "Min") and 0 in shapes_of(op)[0]:
+        return f"{subject} was given no elements", _EMPTY
     if dtype == np.float16 and np.isinf(culprit.number) and 0 not in operands:
         return f"{subject} overflows float16, which ends at 65,504", _HALF
-    *reasons, advice = _REASONS.get(op, ("", "", ""))
+    *reasons, advice = _REASONS.get(op.op, ("", "", ""))
     if reason := reasons[backward]:
         return reason, advice
     return f"{subject} gave {_kind(culprit.number)} in {dtype.name}", _OVERFLOW
 
 
-def _seen(op: Execution, index: tuple[int, ...], operands: tuple[float, ...]) -> str:
+def _seen(op: Execution, index: tuple[int, ...], operands: tuple[float, ...], row: str) -> str:
     if not operands:
-        return f"the first such element is {_at(index)}{_largest(op)}"
+        return (f"the first such element is {_at(index)}{row}" if index else "it is a scalar") + _largest(op)
     given = " and ".join(written(np.float32(x) if abs(x) < 1e38 else x) for x in operands)
     where = f" at {_at(index)}" if index else ""
-    return f"its input{where} is {given}" if len(operands) == 1 else f"its inputs{where} are {given}"
+    return (f"its input{where} is " if len(operands) == 1 else f"its inputs{where} are ") + given + row
 
 
 def _operands(op: Execution, index: tuple[int, ...], shape: tuple[int, ...]) -> tuple[float, ...]:

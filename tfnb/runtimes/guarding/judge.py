@@ -34,9 +34,7 @@ _UNGUARDED = (
     "to its origin. tfnb looks for the gradients of a tf.GradientTape."
 )
 
-Trained = Sequence[
-    tuple[Any, str]
-]  # The handles of variables, each with the name scope of an op that reads it.
+Trained = Sequence[tuple[Any, str]]  # The handles of variables, each with the name scope of a reader.
 
 
 class Judge:
@@ -55,7 +53,7 @@ class Judge:
     def close(self) -> None:
         """A bad update shows in the next step, and the last has none."""
         if self._last is None:
-            if self._recorder.clock.steps:
+            if self._recorder.recording.history:  # Keras has trained.
                 self._recorder.notice("unguarded", _UNGUARDED)
         elif self._cause is None:
             (step, batch, trained), tracer = self._last, Tracer()
@@ -127,9 +125,10 @@ def facts_of(number: int, batch: Sequence[Array], replicas: Sequence[int] = ()) 
     forms = {tuple(part.shape[1:] if part.ndim else None for part in share) for share in shares}
     if len(forms) != 1 or None in forms.pop():
         shares = [list(batch)]
-    given = (thing for thing in arrays_given_to_fit(sys._getframe()) if hasattr(thing, "__array__"))
+    given = arrays_given_to_fit(sys._getframe())
+    data = {name: np.asarray(thing) for name, thing in given.items() if hasattr(thing, "__array__")}
     layers = cache(lambda: instances(*keras_classes("layers.Layer", packages=("keras", "tf_keras"))))
-    return StepFacts(number, shares, lambda site: _layer_at(site, layers()), list(map(np.asarray, given)))
+    return StepFacts(number, shares, lambda site: _layer_at(site, layers()), data)
 
 
 def arrays_of(batch: Sequence[Any]) -> list[Array]:

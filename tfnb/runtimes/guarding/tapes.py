@@ -84,9 +84,7 @@ class _Step(threading.local):
     ops: list[_Op] = field(default_factory=list)
     last: list[_Op] = field(default_factory=list)  # The forward pass before this one.
     number: int = 0  # Of the step that `ops` belong to.
-    before: dict[object, tuple[wording.Shapes, int]] = field(
-        default_factory=dict
-    )  # Operands, and since when.
+    before: dict[object, tuple[wording.Shapes, int]] = field(default_factory=dict)  # Shapes, and since when.
     failed: _Op | None = None
     differentiating: bool = False
 
