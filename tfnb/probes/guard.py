@@ -168,8 +168,13 @@ class Guard:
             )
         batch = [Tensor(graph, ref) for ref in plan.batch]
         makers, gate = _data_ancestors(batch), add(graph, "NoOp")
-        for reader in {reader for tensor in batch for reader in graph.readers[tensor]} - makers:
-            rewriter.wait_for(reader, [gate])
+        readers = {reader for tensor in batch for reader in graph.readers[tensor]} - makers
+        # A reader must not wait itself: Grappler regroups no sum with a control edge, and that changes bits.
+        held = {tensor: add(graph, "Identity", tensor, device=_device(tensor)) for tensor in batch}
+        for identity in held.values():
+            rewriter.wait_for(identity, [gate])
+        for reader in readers:
+            rewriter.connect(reader, [held[one].outputs[0] if one in held else one for one in reader.inputs])
         return Probe(gate, batch, report)
 
     def _lookup(self, node: Node) -> Probe:
@@ -202,6 +207,10 @@ class Guard:
             tensors.append(rewriter.read_variable(Tensor(graph, ref), dtype, graph.nodes[user], before=True))
         finite = compute("All", compute("IsFinite", sums), 0)
         return Probe(_run_always(finite), [sums, *tensors], report, unless=lambda fine: fine)
+
+
+def _device(tensor: Tensor) -> str:
+    return "" if tensor.producer is None else str(tensor.producer.proto.device)
 
 
 def _run_always(verdict: Tensor) -> Node:

@@ -36,7 +36,7 @@ def test_a_shuffled_fit_names_the_place_and_the_row_of_the_data(architecture, mo
     assert f"(row {planted.row} of your data)" in run.findings[0].message
 
 
-@pytest.mark.parametrize(("mode", "phase"), zip(WRAPS, ["backward", "backward", "forward"], strict=True))
+@pytest.mark.parametrize(("mode", "phase"), [*zip(WRAPS, ["backward", "backward", "forward"], strict=True)])
 def test_a_custom_loop_that_was_traced_before(mode, phase):
     planted, step = (
         Planted.at_random((mode, phase), phase),
@@ -117,7 +117,7 @@ def test_within_the_loop_of_an_rnn(mode):
     )
 
 
-@pytest.mark.parametrize(("architecture", "mode"), zip(["mlp", "conv", "attention"], MODES, strict=True))
+@pytest.mark.parametrize(("architecture", "mode"), [*zip(["mlp", "conv", "attention"], MODES, strict=True)])
 def test_training_goes_on_bit_for_bit_after_the_bad_step(architecture, mode):
     def weights(context):
         planted, model = Planted.at_random(architecture, "backward"), build(architecture)

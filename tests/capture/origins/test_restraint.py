@@ -1,0 +1,93 @@
+"""What is not claimed: no alarm on a healthy step, and no row that the evidence does not give."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfnb
+from tests.capture.origins.programs import WRAPS, watch_fit, watch_steps
+
+every_mode = pytest.mark.parametrize("mode", WRAPS)
+
+
+@every_mode
+def test_a_metric_that_is_nan_is_not_taken_for_the_loss(mode):
+    weight = tf.Variable(1.0)
+
+    @WRAPS[mode]
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(weight * x)
+            chosen = tf.cast(weight * x > 9, tf.float32)
+            precision = tf.reduce_sum(chosen * x) / tf.reduce_sum(chosen)
+        weight.assign_sub(0.1 * tape.gradient(loss, weight))
+        return loss, precision
+
+    with tfnb.capture(watch=True) as run:
+        assert np.isnan(step(tf.ones(3))[1])
+    assert (run.findings, list(run.notices)) == ([], [])
+
+
+def test_a_tape_for_saliency_gets_no_notice():
+    weight, x = tf.Variable(2.0), tf.ones(3)
+    with tfnb.capture(watch=True) as run:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = weight * x
+        tape.gradient(y, x)
+    assert (run.findings, list(run.notices)) == ([], [])
+
+
+@every_mode
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda w, x: tf.math.log(w - 1) + tf.reduce_sum(x),
+        lambda w, x: tf.math.log(w * tf.transpose(w * x)),
+    ],
+    ids=["regulariser", "transposed"],
+)
+def test_an_axis_that_is_only_as_long_as_the_batch_gives_no_row(loss, mode):
+    (finding,) = watch_steps(loss, [[[1, 0], [1, 1]]], mode, start=[1.0, 2.0]).findings
+    assert finding.origin.op == "Log"
+    assert "row" not in finding.message
+
+
+@every_mode
+def test_the_mean_of_nothing_is_not_called_an_overflow(mode):
+    (finding,) = watch_steps(lambda w, x: tf.reduce_mean((w * x)[x > 0]), [[1, 1], [0, 0]], mode).findings
+    assert (finding.step, finding.origin.op) == (1, "Mean")
+    assert "no elements" in finding.message
+
+
+@pytest.mark.parametrize("name", ["x['age']", "y", "sample_weight"])
+def test_a_nan_in_the_data_is_given_the_name_that_fit_has_for_it(name):
+    inputs = {key: keras.Input((1,), name=key) for key in ("height", "age")}
+    model = keras.Model(inputs, keras.layers.Dense(1)(inputs["height"] + inputs["age"]))
+    height, age, y, weights = np.random.default_rng(0).random((4, 16))
+    {"x['age']": age, "y": y, "sample_weight": weights}[name][11] = np.nan
+    (finding,) = watch_fit(model, {"height": height, "age": age}, y, sample_weight=weights).findings
+    assert f"of `{name}` is NaN, from row 3 of the batch (row 11 of your data)" in finding.message
+
+
+def test_a_sum_that_reads_the_batch_keeps_its_bits():
+    rng = np.random.default_rng(1)
+    start, rows = rng.normal(size=(4, 4)).astype("f4"), rng.normal(size=(32, 4)).astype("f4")
+
+    def trained():
+        w = tf.Variable(start)
+
+        @tf.function
+        def train(batches):
+            for x in batches:
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_sum(tf.sin(x + tf.tanh(x @ w) + tf.cos(x @ w) + tf.exp(x @ w)))
+                w.assign_sub(0.01 * tape.gradient(loss, w))
+
+        train(tf.data.Dataset.from_tensor_slices(rows).batch(8, drop_remainder=True))
+        return w.numpy().tobytes()
+
+    with tfnb.capture(watch=True) as run:
+        watched = trained()
+    assert (watched, run.findings) == (trained(), [])
