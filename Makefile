@@ -20,9 +20,11 @@ lab: native
 test: native
 	$(BIN)/python $(PYTEST) $(ARGS)
 
+# Left out: the slowest tests of origins, and those of float16 overflows, which that XLA optimises away.
 test-oldest: native .venv-oldest/ready
 	.venv-oldest/bin/python $(PYTEST) tests/capture tests/ops $(KERNEL_TESTS) \
-		tests/view/test_charts.py tests/view/test_images.py $(ARGS)
+		tests/view/test_charts.py tests/view/test_images.py \
+		$(addprefix --ignore=tests/capture/origins/test_,planted.py causes.py) $(ARGS)
 
 test-colab: native .venv-colab/ready
 	.venv-colab/bin/python $(PYTEST) $(KERNEL_TESTS) tests/view/test_display.py $(ARGS)

@@ -50,8 +50,9 @@ class Callbacks:
         elif isinstance(effect, Shows):
             rewriter.bypass(node)
         call = self.call(node.graph, fire, tensors, unless=holds)
-        wait_for(call, [parent for parent in parents if parent not in call.parents])
+        # An edge that is not needed would keep Grappler from regrouping a sum, and so change its bits.
         if not (follows := node in call.parents):
+            wait_for(call, [parent for parent in parents if parent not in call.parents])
             wait_for(node, [call])
             node.graph.function.signature.is_stateful = True
         if follows or node.op == "Const":  # Nothing may want its result.

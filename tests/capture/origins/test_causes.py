@@ -21,7 +21,7 @@ every_mode = pytest.mark.parametrize("mode", WRAPS)
         (lambda w, x: w / x, 0, "forward", "RealDiv", "division by zero"),
         (lambda w, x: (w * x) ** 0.3, -1, "forward", "Pow", "negative base"),
         (lambda w, x: (w * x) ** 0.3, 0, "backward", "Pow", "infinite at 0"),
-        (lambda w, x: tf.exp(w * x) * 0, 200, "forward", "Exp", "exp overflows"),
+        (lambda w, x: tf.exp(w * x) * (x - 200), 200, "forward", "Exp", "exp overflows"),
         (lambda w, x: tf.acos(w * x), 1, "backward", "Acos", "infinite at -1 and 1"),
         (lambda w, x: tf.cast(tf.cast(w * x, "float16"), "float32"), 1e6, "forward", "Cast", "65,504"),
         (lambda w, x: tf.where(x > 0, tf.math.log(w * x), 0.0), 0, "backward", "Log", "second tf.where"),

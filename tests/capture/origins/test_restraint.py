@@ -1,5 +1,7 @@
 """What is not claimed: no alarm on a healthy step, and no row that the evidence does not give."""
 
+from contextlib import nullcontext
+
 import keras
 import numpy as np
 import pytest
@@ -91,3 +93,18 @@ def test_a_sum_that_reads_the_batch_keeps_its_bits():
     with tfnb.capture(watch=True) as run:
         watched = trained()
     assert (watched, run.findings) == (trained(), [])
+
+
+def test_watching_does_not_change_how_a_sum_of_gradients_is_grouped():
+    x = np.random.default_rng(0).normal(size=(32, 4)).astype("float32")
+
+    def weights(context):
+        keras.utils.set_random_seed(0)
+        layers = [keras.layers.Dense(3), keras.layers.BatchNormalization(), keras.layers.Dense(1)]
+        model = keras.Sequential([keras.Input((4,)), *layers])
+        model.compile("adam", "mse", jit_compile=False)
+        with context:
+            model.fit(x, x[:, 0], batch_size=8, shuffle=False, verbose=0)
+        return [weight.tobytes() for weight in model.get_weights()]
+
+    assert weights(tfnb.capture(watch=True)) == weights(nullcontext())
