@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
@@ -38,10 +39,7 @@ PASS_ON = (
     "Print",
     "PrintIdentity",
 )
-# XLA draws other numbers from the same seed, and lets 0 times infinity be NaN where these kernels make it 0.
-_OTHER_IN_XLA = re.compile(
-    r"Stateless(Random|Truncated|Multinomial|Parameterized).*|(Sqrt|Rsqrt|Reciprocal)Grad"
-)
+_SEEDED = re.compile("Stateless(Random|Truncated|Multinomial|Parameterized)")
 
 
 class TooLarge(Exception):
@@ -167,7 +165,7 @@ class Replay:
             (slot.tensor, t.dtype.as_datatype_enum) for slot, t in zip(inputs, node.inputs, strict=True)
         ]
         try:
-            if self._compiled and _OTHER_IN_XLA.fullmatch(node.op):
+            if self._compiled and _differs_in_xla(node.op, values):
                 outputs = _compiled_alone(node, tensors)
             elif node.op == "Const":
                 dtype = node.attr("dtype").as_datatype_enum
@@ -218,6 +216,14 @@ def _plain(value: Any) -> Any:
     if not hasattr(value, "dim"):
         return value
     return None if value.unknown_rank else [dimension.size for dimension in value.dim]
+
+
+def _differs_in_xla(op: str, inputs: Sequence[Value]) -> bool:
+    """XLA draws other numbers from a seed. And 0 times infinity is NaN there, but 0 in some kernels."""
+    if op in ("SqrtGrad", "RsqrtGrad", "ReciprocalGrad"):
+        result, gradient = (np.asarray(value.array) for value in inputs)
+        return bool(((gradient == 0) & ((result == 0) | ~np.isfinite(result))).any())
+    return _SEEDED.match(op) is not None
 
 
 def _compiled_alone(node: Node, inputs: list[tuple[Any, int]]) -> list[Any]:

@@ -31,7 +31,7 @@ def test_the_usual_ops_are_named_with_their_reason(loss, bad, phase, op, reason,
     (finding,) = watch_steps(loss, [[0.5] * 3, [0.5, 0.5, bad], [bad] * 3], mode).findings
     origin = finding.origin
     assert (finding.step, origin.phase, origin.op, origin.index) == (1, phase, op, (2,))
-    assert bad in origin.values
+    assert pytest.approx(bad, rel=1e-5) in origin.values
     assert reason in finding.message
     assert [part.tolist() for part in origin.batch] == [[0.5, 0.5, bad]]
 
