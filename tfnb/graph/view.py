@@ -164,6 +164,11 @@ class Node:
         return [Graph.of(self.graph.library, name, self) for name in names] if above.isdisjoint(names) else []
 
     @property
+    def bodies(self) -> list[Graph]:
+        """Its callees, but for a loop's condition."""
+        return self.callees[self.op in LOOPS :]
+
+    @property
     def chain(self) -> list[Node]:
         """This node, the one that calls its function, and so on."""
         return [self] if self.graph.caller is None else [self, *self.graph.caller.chain]

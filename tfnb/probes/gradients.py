@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from tfnb.graph.library import Library
 from tfnb.graph.rewriter import read_variable
-from tfnb.graph.view import LOOPS, Graph, Node, Tensor, is_backward
+from tfnb.graph.view import Graph, Node, Tensor, is_backward
 from tfnb.probes.probe import Firing, Probe
 
 _UPDATE = re.compile(
@@ -114,7 +114,7 @@ class Gradients:
                 handles[node.outputs[0]] = handles[inputs[0]]
             elif _UPDATE.fullmatch(node.op) and inputs[0] in handles:
                 updates.append((node, handles[inputs[0]]))
-            for callee in _bodies(node):
+            for callee in node.bodies:
                 passed = {
                     inner: handles[outer] for inner, outer in callee.bindings.items() if outer in handles
                 }
@@ -160,7 +160,7 @@ def _sources(tensor: Tensor, forward: dict[Graph, set[str]]) -> list[Tensor]:
         return [graph.bindings[tensor]] if tensor in graph.bindings else []
     if node.op == "IdentityN":
         return [node.inputs[node.outputs.index(tensor)]]
-    if bodies := _bodies(node):
+    if bodies := node.bodies:
         position = node.outputs.index(tensor)
         return [result for body in bodies for result in body.results[position : position + 1]]
     if node.op not in ("ReadVariableOp", "ResourceGather"):
@@ -173,11 +173,6 @@ def _sources(tensor: Tensor, forward: dict[Graph, set[str]]) -> list[Tensor]:
         return []
     writes = (other for other in node.controls if _UPDATE.fullmatch(other.op) and other.inputs[0] == handle)
     return [value for write in writes for value in write.inputs[1:]]
-
-
-def _bodies(node: Node) -> list[Graph]:
-    """The functions that a node calls, but for a loop's condition."""
-    return node.callees[node.op in LOOPS :]
 
 
 def in_backward_pass(value: Tensor) -> bool:

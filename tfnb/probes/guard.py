@@ -22,7 +22,7 @@ from tfnb.graph.library import Library
 from tfnb.graph.reductions import all_below, total
 from tfnb.graph.replay import PASS_ON, NodeSite
 from tfnb.graph.rewriter import add, compute
-from tfnb.graph.view import LOOPS, OPAQUE, Graph, Node, Tensor, is_backward
+from tfnb.graph.view import OPAQUE, Graph, Node, Tensor, is_backward
 from tfnb.probes.gradients import in_backward_pass
 from tfnb.probes.probe import Firing, Probe, Values
 
@@ -119,14 +119,14 @@ class Guard:
         for node in sorted((node for node in nodes if not is_backward(node)), key=lambda node: node.position):
             if _is_lookup(node):
                 self._lookups.setdefault(node.graph.path, []).append(node.name)
-            for body in node.callees[node.op in LOOPS :]:
+            for body in node.bodies:
                 self._find_lookups(body.nodes.values())
 
     def _plan(self, graph: Graph) -> StepPlan:
         gradients = _gradients(graph)
         last = max((node.position for node in graph.nodes.values() if is_backward(node)), default=0)
-        losses, needed = _losses(graph, last), _data_ancestors(gradients)
-        needed |= _data_ancestors(losses)
+        losses = _losses(graph, last)
+        needed = _data_ancestors(losses + gradients)
         scaled = any(node.op == "IsFinite" and node.position > last for node in graph.nodes.values())
         plan = StepPlan(graph.name, graph.compiled, _refs(losses), _refs(gradients), scaled)
         arguments = [argument for argument in graph.arguments if id(argument.passed) not in self._captures]

@@ -21,6 +21,7 @@ from tfnb.diagnose.origins.blame import (
 )
 from tfnb.diagnose.origins.facts import StepFacts
 from tfnb.record.finding import Finding, Origin, Stage
+from tfnb.record.wording import index_text
 
 Shapes = Sequence[tuple[int, ...]]
 
@@ -140,7 +141,7 @@ def out_of_range(op: Lookup, step: StepFacts) -> Finding | None:
         others = " It is the only one." if count == 1 else f" Your data has {count:,} such values."
     message = (
         f"{noun} {bad} is out of range at step {step.number}{_within(layer, op.site)}\n"
-        f"Element {_at(index)} holds {bad}{row}, but {allowed} 0 to {limit - 1}.{others} {advice}"
+        f"Element {index_text(index)} holds {bad}{row}, but {allowed} 0 to {limit - 1}.{others} {advice}"
     )
     origin = Origin("forward", op.op, index, (float(bad),), step.batch)
     return Finding("out-of-range", "error", message, step.number, layer, op.site.source, origin)
@@ -190,20 +191,20 @@ def _not_made_here(culprit: Culprit, step: StepFacts) -> Finding:
         index, row = step.placed(index, value.array.shape, replica)
         stage, which = "input", f"`{name}`" if name else f"input {place}" if step.batch[1:] else "the input"
         message = (
-            f"{kind} in the input at step {number}\nElement {_at(index)} of {which} is {kind}{row}. "
+            f"{kind} in the input at step {number}\nElement {index_text(index)} of {which} is {kind}{row}. "
             "Clean or drop such rows."
         )
     elif value.role == "variable" and number:
         stage, number = "update", number - 1
         message = (
             f"{kind} weights after the update of step {number}{_within(layer)}\nThe gradients were finite, "
-            f"but element {_at(index)} of a variable became {kind}. Lower the learning rate, or raise the "
-            "optimizer's epsilon."
+            f"but element {index_text(index)} of a variable became {kind}. Lower the learning rate, or "
+            "raise the optimizer's epsilon."
         )
     else:
         stage = "forward"
         message = (
-            f"{kind} in a {value.role} at step {number}{_within(layer)}\nIts element {_at(index)} was "
+            f"{kind} in a {value.role} at step {number}{_within(layer)}\nIts element {index_text(index)} was "
             f"{kind} before the step began. Make the model anew, or load weights from before it went wrong."
         )
     origin = Origin(stage, None, index, (culprit.number,), step.batch)
@@ -228,9 +229,11 @@ def _explained(
 
 def _seen(op: Execution, index: tuple[int, ...], operands: tuple[float, ...], row: str) -> str:
     if not operands:
-        return (f"the first such element is {_at(index)}{row}" if index else "it is a scalar") + _largest(op)
+        return (
+            f"the first such element is {index_text(index)}{row}" if index else "it is a scalar"
+        ) + _largest(op)
     given = " and ".join(written(np.float32(x) if abs(x) < 1e38 else x) for x in operands)
-    where = f" at {_at(index)}" if index else ""
+    where = f" at {index_text(index)}" if index else ""
     return (f"its input{where} is " if len(operands) == 1 else f"its inputs{where} are ") + given + row
 
 
@@ -247,10 +250,6 @@ def _largest(op: Execution) -> str:
     arrays = (value.array for value in op.inputs if value.array is not None and value.array.dtype.kind == "f")
     sizes = [written(np.abs(finite).max()) for array in arrays if (finite := array[np.isfinite(array)]).size]
     return f", and its inputs reach {' and '.join(sizes[:3])}" if sizes else ""
-
-
-def _at(index: tuple[int, ...]) -> str:
-    return f"[{', '.join(map(str, index))}]"
 
 
 def _kind(number: float) -> str:
