@@ -11,7 +11,7 @@ import re
 from bisect import bisect
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -34,9 +34,10 @@ Arrays = Mapping[int, Any]  # By the key of a variable. A large one on an accele
 class _Place:
     """What one graph has of the watched variables. It holds names only, so it serves any copy."""
 
-    handles: dict[int, str]
-    gradients: set[tuple[str, int]]
-    updates: list[int]  # The positions of the nodes that update any, calls included.
+    handles: dict[int, str] = field(default_factory=dict)
+    gradients: set[tuple[str, int]] = field(default_factory=set)
+    fixed: set[str] = field(default_factory=set)  # The gradients whose shapes were known in the trace.
+    updates: list[int] = field(default_factory=list)  # The positions of the nodes that update any.
 
 
 class _Form(NamedTuple):
@@ -88,7 +89,10 @@ class Gradients:
             sums = compute("Pack", list(map(squares, gradients.values())))
             tensors = [sums, *gradients.values(), *weights.values()]
             report = partial(self._report, list(gradients), list(weights))
-            yield Probe(last, tensors, report, packing=self._packing(tensors, gradients, weights))
+            fixed = {sums, *(one for one in gradients.values() if one.ref in place.fixed)}
+            yield Probe(
+                last, tensors, report, packing=self._packing(tensors, gradients, weights), fixed=fixed
+            )
 
     def _packing(self, tensors: list[Tensor], gradients: Arrays, weights: Arrays) -> Packing | None:
         forms = [self._forms[key] for key in (*gradients, *weights)]
@@ -107,16 +111,14 @@ class Gradients:
         self, graph: Graph, handles: dict[Tensor, int], updates: list[tuple[Node, int]], noted: set[int]
     ) -> None:
         """Collect the notes and updates in and below `graph`."""
-        place = self._places[graph.path] = _Place(
-            {key: handle.ref for handle, key in handles.items()}, set(), []
-        )
+        place = self._places[graph.path] = _Place({key: handle.ref for handle, key in handles.items()})
         passes = (taken for taken in graph.library.notes.on(graph.name, Pass) if taken.first_replica)
         for key, given in (pair for taken in passes for pair in taken.gradients.items()):
             if key in place.handles and given is None:
                 self.disconnected.add(key)
             elif key in place.handles and (gradient := graph.traced(given)) and gradient.producer:
                 noted.add(key)
-                self._found(gradient, key)
+                self._found(gradient, key, given.shape.is_fully_defined())
         for node in graph.nodes.values():
             if handles.keys().isdisjoint(inputs := node.inputs):
                 continue
@@ -133,8 +135,11 @@ class Gradients:
             if len(updates) > before:
                 place.updates.append(node.position)
 
-    def _found(self, gradient: Tensor, key: int) -> None:
-        self._places.setdefault(gradient.graph.path, _Place({}, set(), [])).gradients.add((gradient.ref, key))
+    def _found(self, gradient: Tensor, key: int, fixed: bool = False) -> None:
+        place = self._places.setdefault(gradient.graph.path, _Place())
+        place.gradients.add((gradient.ref, key))
+        if fixed:
+            place.fixed.add(gradient.ref)
 
 
 def _passes(graph: Graph, place: _Place) -> list[dict[int, Tensor]]:

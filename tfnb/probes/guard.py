@@ -219,7 +219,7 @@ class Guard:
         for ref, (dtype, user) in plan.variables.items():
             tensors.append(rewriter.read_variable(Tensor(graph, ref), dtype, graph.nodes[user], before=True))
         finite = compute("All", compute("IsFinite", sums), 0)
-        return Probe(_run_always(finite), [sums, *tensors], report, unless=lambda fine: fine)
+        return Probe(_run_always(finite), [sums, *tensors], report, unless=lambda fine: fine, fixed={sums})
 
 
 def _device(tensor: Tensor) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -71,6 +71,7 @@ class Probe:
     unless: Callable[[Tensor], Tensor] | None = None
     minor: bool = False  # It is for a check that a library makes.
     packing: Packing | None = None  # Where a transport can use it, some values stay eager tensors.
+    fixed: Set[Tensor] = frozenset()  # Those whose shapes do not depend on data. They leave XLA uncopied.
 
 
 class Finder(Protocol):

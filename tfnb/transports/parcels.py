@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from tfnb.graph import rewriter
 from tfnb.graph.rewriter import add_input, add_output, add_result, compute, constant, new_function
-from tfnb.graph.view import BRANCHES, LOOPS, OPAQUE, Node, Tensor, is_backward
+from tfnb.graph.view import BRANCHES, LOOPS, OPAQUE, Node, Tensor
 from tfnb.probes.probe import Values
 from tfnb.transports.host import HostPart
 from tfnb.transports.tap import Tap
@@ -69,20 +69,24 @@ def out_of_xla(call: Node, parcels: list[Parcel]) -> list[Parcel]:
     If two outputs are one tensor whose shape depends on data, XLA gives one of them a shape of stray bytes.
     So each such output gets a tail of its own length. `_padded` would do too, but with it XLA compiles the
     whole step for dynamic shapes, and one with dropout takes up to half as long again.
+
+    A variable that the call leaves alone is read by the caller, which copies nothing. One that it updates has
+    to be copied, and as an output that is often a copy which XLA makes anyway.
     """
-    tails = count(1)
+    tails, as_given = count(1), dict[Tensor, Tensor]()
 
     @cache
-    def read_before(handle: Tensor, dtype: tf.DType) -> Tensor:
-        return rewriter.read_variable(handle, dtype, call, before=True)
-
-    def brought(tensor: Tensor) -> Tensor:
+    def brought(tensor: Tensor, fixed: bool) -> Tensor:
         node = tensor.producer
         if node and node.op == "ReadVariableOp" and not node.controls and (handle := node.inputs[0].outer):
-            return read_before(handle, tensor.dtype)  # It follows no write. As an output it would be copied.
+            if handle not in as_given and _is_updated(node.inputs[0]):
+                as_given[handle] = add_output(call, [tensor])
+            elif handle not in as_given:
+                as_given[handle] = rewriter.read_variable(handle, tensor.dtype, call, before=True)
+            return as_given[handle]
         if passed := tensor.plain.outer:
             return passed
-        if node and _has_fixed_shape(node):
+        if fixed or (node and node.op in ("ReadVariableOp", "Const")):
             return add_output(call, [tensor])
         tail = constant(tensor.graph, [[0, next(tails)]])
         flat = add_output(call, [compute("Pad", compute("Reshape", tensor, [-1]), tail)])
@@ -94,7 +98,8 @@ def out_of_xla(call: Node, parcels: list[Parcel]) -> list[Parcel]:
     def moved(parcel: Parcel) -> Parcel:
         if parcel.kept is not None:
             return through(call, [parcel])[0]
-        return parcel.moved([add_output(call, [parcel.fired]), *map(brought, parcel.tensors)], call.position)
+        tensors = map(brought, parcel.tensors, parcel.host.fixed)
+        return parcel.moved([add_output(call, [parcel.fired]), *tensors], call.position)
 
     return list(map(moved, parcels))
 
@@ -108,10 +113,8 @@ def unpacked(tables: Values, row: int) -> Values | None:
     return [flat[row, : math.prod(shape)].reshape(shape).copy() for flat, shape in pairs]
 
 
-def _has_fixed_shape(node: Node) -> bool:
-    """True of variables, constants and kernels' gradients, which are too large to copy for a tail."""
-    of_kernel = "BackpropFilter" in node.op or (node.op == "MatMul" and node.attr("transpose_a"))
-    return node.op in ("ReadVariableOp", "Const") or (of_kernel and is_backward(node))
+def _is_updated(handle: Tensor) -> bool:
+    return any(user.op.startswith(("Assign", "ResourceApply")) for user in handle.graph.readers[handle])
 
 
 def _tabled(parcel: Parcel) -> Parcel:
