@@ -100,6 +100,11 @@ def scratch_variable(value: Any, *device: str) -> Any:
     return handle
 
 
+def shape_of(value: Any) -> Any:
+    """Of an array or an eager tensor, as a tuple. A `TensorShape` is slow to make and to compare."""
+    return value._shape_tuple() if type(value) is eager.EagerTensor else value.shape
+
+
 def view_of(tensor: Any) -> Any:
     """An eager tensor's values, uncopied if it is on the host; None for a list or a handle."""
     if not isinstance(tensor, eager.EagerTensor) or tensor.dtype in (tf.resource, tf.variant):

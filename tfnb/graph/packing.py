@@ -10,6 +10,7 @@ import math
 import uuid
 import weakref
 from collections.abc import Sequence
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,10 @@ def stays(device: str, dtype: Any, shape: Sequence[int]) -> bool:
 
 
 class Packing:
-    """For a probe's tensors, each with the shape of its variable or of some of that one's rows."""
+    """For a probe's tensors, each with the shape of its variable or of some of that one's rows.
+
+    Any tensors that come after those cross as they are.
+    """
 
     def __init__(self, dtypes: Sequence[Any], shapes: Sequence[Sequence[int]], device: str) -> None:
         self._dtypes, self._shapes, self._device = dtypes, shapes, device
@@ -59,12 +63,12 @@ class Packing:
             attrs: dict[str, Any] = {"dtype": self._dtypes[at], "shape": _ANY_SHAPE, "shared_name": name}
             [handle] = add(graph, "VarHandleOp", device=device, **attrs).outputs
             rewriter.wait_for(joined, [add(graph, "AssignVariableOp", handle, tensors[at], device=device)])
-        return [sizes, *joined.outputs, *(tensors[at] for at in self._apart)]
+        return [sizes, *joined.outputs, *(tensors[at] for at in self._apart), *tensors[len(self._dtypes) :]]
 
     def unpack(self, values: Sequence[NDArray[Any]]) -> list[Any]:
         """Arrays, and eager tensors for those that stayed."""
         sizes, joined, *apart = values
-        found = dict(zip(self._apart, apart, strict=True))
+        found = dict(zip(chain(self._apart, count(len(self._dtypes))), apart, strict=False))
         for at, flat in zip(self._joined, np.split(joined, np.cumsum(sizes)), strict=False):
             shape = self._shapes[at]
             found[at] = flat.reshape(shape if flat.size == math.prod(shape) else (-1, *shape[1:])).copy()

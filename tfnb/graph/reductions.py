@@ -17,8 +17,15 @@ def surely_finite(tensor: Tensor) -> Tensor:
 
 
 def squares(tensor: Tensor) -> Tensor:
-    """Half the sum of the squares, in float32. If it is finite, so is every element."""
-    return compute("L2Loss", tensor if tensor.dtype == tf.float32 else _flat_floats(tensor))
+    """A float32 that grows as the square of the tensor. If it is finite, so is every element.
+
+    XLA writes all the squares out before it adds them. So there, each unit's elements are added first.
+    """
+    floats = tensor if tensor.dtype == tf.float32 else compute("Cast", tensor, DstT=tf.float32)
+    if tensor.graph.compiled:
+        last = compute("Maximum", compute("Sub", compute("Rank", tensor), 1), 0)
+        floats = compute("Sum", floats, compute("Range", 0, last, 1))
+    return compute("L2Loss", floats)
 
 
 def if_scalar(tensor: Tensor) -> Tensor:

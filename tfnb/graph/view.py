@@ -32,6 +32,9 @@ LOOPS = ("While", "StatelessWhile")
 OPAQUE = (tf.resource, tf.variant)
 
 _BACKWARD = re.compile(r"(^|/)(gradient_tape|gradients(_\d+)?)/")
+_UPDATE = re.compile(
+    r"Assign\w*VariableOp|Resource(Sparse)?Apply\w+|ResourceScatter\w+|ResourceStridedSliceAssign"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -311,6 +314,16 @@ def ancestors(nodes: Iterable[Node]) -> set[Node]:
             reached.add(node)
             stack += node.parents
     return reached
+
+
+def is_update(node: Node) -> bool:
+    """Whether a node writes to the variable that is its first input."""
+    return bool(_UPDATE.fullmatch(node.op))
+
+
+def updates_of(handle: Tensor) -> list[Node]:
+    """The nodes of its own graph that write to a variable."""
+    return [node for node in handle.graph.readers[handle] if is_update(node) and node.inputs[0] == handle]
 
 
 def is_backward(node: Node) -> bool:

@@ -7,7 +7,6 @@ backward pass a name scope of its own.
 
 from __future__ import annotations
 
-import re
 from bisect import bisect
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
@@ -20,12 +19,8 @@ from tfnb.graph.packing import Packing, is_remote
 from tfnb.graph.passes import Pass
 from tfnb.graph.reductions import squares
 from tfnb.graph.rewriter import compute, read_variable
-from tfnb.graph.view import Graph, Node, Tensor, is_backward
+from tfnb.graph.view import Graph, Node, Tensor, is_backward, is_update
 from tfnb.probes.probe import Firing, Probe
-
-_UPDATE = re.compile(
-    r"Assign\w*VariableOp|Resource(Sparse)?Apply\w+|ResourceScatter\w+|ResourceStridedSliceAssign"
-)
 
 Arrays = Mapping[int, Any]  # By the key of a variable. A large one on an accelerator is an eager tensor.
 
@@ -125,7 +120,7 @@ class Gradients:
             before = len(updates)
             if node.op == "Identity":
                 handles[node.outputs[0]] = handles[inputs[0]]
-            elif _UPDATE.fullmatch(node.op) and inputs[0] in handles:
+            elif is_update(node) and inputs[0] in handles:
                 updates.append((node, handles[inputs[0]]))
             for callee in node.bodies:
                 passed = {
@@ -187,7 +182,7 @@ def _sources(tensor: Tensor, forward: dict[Graph, set[str]]) -> list[Tensor]:
         graph
     ]:  # Another model's weight, whose gradient is not this one's.
         return []
-    writes = (other for other in node.controls if _UPDATE.fullmatch(other.op) and other.inputs[0] == handle)
+    writes = (other for other in node.controls if is_update(other) and other.inputs[0] == handle)
     return [value for write in writes for value in write.inputs[1:]]
 
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import tensorflow as tf
@@ -22,14 +23,14 @@ from tfnb.graph.library import Library
 from tfnb.graph.reductions import all_below, if_scalar, squares
 from tfnb.graph.replay import PASS_ON, NodeSite
 from tfnb.graph.rewriter import add, compute
-from tfnb.graph.view import OPAQUE, Graph, Node, Tensor, is_backward
+from tfnb.graph.view import OPAQUE, Graph, Node, Tensor, is_backward, unnumbered
 from tfnb.probes.gradients import in_backward_pass
 from tfnb.probes.probe import Firing, Probe, Values
 
 _STOPS = re.compile(r"StopGradient|Round|.*Iterator")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class StepPlan:
     """One function that holds a backward pass. Tensors go by their refs, so it serves any copy."""
 
@@ -48,6 +49,11 @@ class StepPlan:
     trained: list[tuple[Any, str]] = field(default_factory=list)  # Eager handles, each with a reader's scope.
     passed: dict[str, Any] = field(default_factory=dict)  # The eager tensors that the function has captured.
     positions: list[int] = field(default_factory=list)  # Of the batch among the arguments.
+
+    @cached_property
+    def part(self) -> str:
+        """Which part of a step it is. That stays the same when the function is traced again."""
+        return unnumbered(self.function)
 
     @property
     def given(self) -> list[str]:

@@ -24,6 +24,7 @@ from tfnb.graph.packing import is_remote
 from tfnb.record.clock import Phase
 from tfnb.record.finding import Finding
 from tfnb.record.recorder import Recorder
+from tfnb.record.serial import Job
 from tfnb.record.wording import number
 from tfnb.runtimes.watch.inventory import unwrap, value_of
 
@@ -77,6 +78,7 @@ class Follower:
         self._fitting: int | None = None  # The id of the model whose `fit` is under way.
         self._call: _Call | None = None
         self._pending: deque[_Report] = deque()
+        self._jobs: deque[Job] = deque()
         self._due = 0.0
         self._suffixes = WeakKeyDictionary[Any, str]()
         self._numbers = count(1)
@@ -125,7 +127,16 @@ class Follower:
         self.recorder.clock.retract()
         self._flush()
 
+    def postpone(self, job: Job) -> None:
+        """Within a `fit`, leave a job until the history is next recorded. Any thread may call it."""
+        if self._fitting is None:
+            job()
+        else:
+            self._jobs.append(job)
+
+    @_guarded
     def validating(self, begun: bool) -> None:
+        self._flush()
         if begun or self.recorder.clock.phase == "validation":
             self.recorder.clock.pause(phase="validation" if begun else None)
 
@@ -158,6 +169,8 @@ class Follower:
 
     def _flush(self) -> None:
         self._due = time.monotonic() + _PENDING_SECONDS
+        while self._jobs:
+            self._jobs.popleft()()
         reports = [self._pending.popleft() for _ in range(len(self._pending))]
         self._schedules.work_out([report.values for report in reports])
         for report in reports:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfnb._tf.keras import listening
 from tfnb.record.recorder import Recorder
+from tfnb.record.serial import Job
 from tfnb.transports.sink import Sink
 
 if TYPE_CHECKING:
@@ -40,6 +41,13 @@ class Keras:
             yield
         finally:
             del self._interested[recorder]
+
+    def postpone(self, recorder: Recorder, job: Job) -> None:
+        """As `Follower.postpone`, if Keras has trained in this capture."""
+        if (follower := self._followers.get(recorder)) is None:
+            job()
+        else:
+            follower.postpone(job)
 
     def settle(self, recorder: Recorder) -> None:
         """A capture is ending: record what is pending, and forget it."""

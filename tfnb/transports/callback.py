@@ -18,8 +18,9 @@ import tensorflow as tf
 from tfnb._tf.eager import as_array
 from tfnb._tf.functions import callback_token
 from tfnb.graph import rewriter
+from tfnb.graph.packing import is_remote
 from tfnb.graph.rewriter import HOST, add, compute, constant, wait_for
-from tfnb.graph.view import Graph, Node, Tensor
+from tfnb.graph.view import Graph, Node, Tensor, ancestors, updates_of
 from tfnb.probes.probe import Probe, Raises, Shows, Values
 from tfnb.transports.host import HostPart
 from tfnb.transports.tap import Tap
@@ -34,6 +35,7 @@ class Callbacks:
         self.held: list[object] = []
         self._sparing = sparing
         self._latest: dict[tuple[Graph, bool], Node] = {}
+        self._reading: dict[Node, list[Tensor]] = {}  # The handles of the variables that each is given.
 
     def install(self, probe: Probe, tap: Tap) -> None:
         """Call back when the probe's node runs: just before it, unless its outputs are wanted."""
@@ -41,8 +43,7 @@ class Callbacks:
         tensors = [rewriter.bring(tensor, node.graph) for tensor in probe.tensors]
         if isinstance(effect, Raises):
             return self._decide(probe, tensors, tap)
-        holds, parents = probe.unless and probe.unless(node.inputs[0]), node.parents
-        follows = any(tensor.producer is node for tensor in tensors)
+        holds, parents, follows = probe.unless and probe.unless(node.inputs[0]), node.parents, probe.follows
         if isinstance(effect, Shows) and effect.excerpt and self._sparing:
             host = HostPart(probe)
             whole, *cut = self.spare(tap, host.tensors, parents)
@@ -63,7 +64,23 @@ class Callbacks:
         if not isinstance(effect, Shows):  # TensorFlow keeps only prints in order.
             wait_for(call, filter(None, [self._latest.get((node.graph, follows))]))
             self._latest[node.graph, follows] = call
+        if effect is None:
+            reads = (tensor.made_by("ReadVariableOp") for tensor in probe.tensors)
+            self._reading[call] = [read[0] for read in reads if read]
         return None
+
+    def delay_updates(self) -> None:
+        """Have updates wait for the callbacks that are given their variables. Call it once all are in place.
+
+        An update has to copy a variable whose value is still held, and most callbacks keep nothing. On an
+        accelerator that copy takes less time than the wait.
+        """
+        while self._reading:
+            call, handles = self._reading.popitem()
+            on_host = [one for one in handles if one.passed is not None and not is_remote(one.passed.device)]
+            earlier = ancestors([call]) if on_host else set()
+            for update in (node for one in on_host for node in updates_of(one) if node not in earlier):
+                wait_for(update, [call])
 
     def spare(self, tap: Tap, tensors: Sequence[Tensor], after: Sequence[Node]) -> list[Tensor]:
         """Whether a print's tensors are wanted whole, and then each: whole, or cut down on its device.

@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from tfnb.graph import rewriter
 from tfnb.graph.rewriter import add_input, add_output, add_result, compute, constant, new_function
-from tfnb.graph.view import BRANCHES, LOOPS, OPAQUE, Node, Tensor
+from tfnb.graph.view import BRANCHES, LOOPS, OPAQUE, Node, Tensor, updates_of
 from tfnb.probes.probe import Values
 from tfnb.transports.host import HostPart
 from tfnb.transports.tap import Tap
@@ -79,7 +79,7 @@ def out_of_xla(call: Node, parcels: list[Parcel]) -> list[Parcel]:
     def brought(tensor: Tensor, fixed: bool) -> Tensor:
         node = tensor.producer
         if node and node.op == "ReadVariableOp" and not node.controls and (handle := node.inputs[0].outer):
-            if handle not in as_given and _is_updated(node.inputs[0]):
+            if handle not in as_given and updates_of(node.inputs[0]):
                 as_given[handle] = add_output(call, [tensor])
             elif handle not in as_given:
                 as_given[handle] = rewriter.read_variable(handle, tensor.dtype, call, before=True)
@@ -111,10 +111,6 @@ def unpacked(tables: Values, row: int) -> Values | None:
     if any(math.prod(shape) > flat.shape[1] for flat, shape in pairs):
         return None
     return [flat[row, : math.prod(shape)].reshape(shape).copy() for flat, shape in pairs]
-
-
-def _is_updated(handle: Tensor) -> bool:
-    return any(user.op.startswith(("Assign", "ResourceApply")) for user in handle.graph.readers[handle])
 
 
 def _tabled(parcel: Parcel) -> Parcel:

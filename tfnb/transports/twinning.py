@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -12,7 +13,7 @@ from tfnb.graph import rewriter
 from tfnb.graph.library import MUST_COMPILE, Library, callee_names, must_compile
 from tfnb.graph.twins import Twin
 from tfnb.graph.view import Graph, Node
-from tfnb.probes.probe import Finder, Probe, Shows, Stores
+from tfnb.probes.probe import Finder, Probe, Shows, Stores, pooled
 from tfnb.record.options import Options
 from tfnb.transports.callback import Callbacks
 from tfnb.transports.host import CannotTravel
@@ -37,8 +38,12 @@ class Variant(NamedTuple):
     @classmethod
     def of(cls, options: Options, device: str = "") -> Variant:
         skips = options.every > 1 or options.first is not None or options.match is not None
-        devices = tf.config.list_logical_devices() if skips else ()
-        return cls(options.no_xla, any(one.device_type != "CPU" for one in devices), device)
+        return cls(options.no_xla, skips and _has_accelerator(), device)
+
+
+@cache
+def _has_accelerator() -> bool:
+    return any(device.device_type != "CPU" for device in tf.config.list_logical_devices())
 
 
 def make_twin(
@@ -86,9 +91,10 @@ class _Twinning:
             if reason := self._leaving.get(graph.path):
                 reason.node.notice("xla-uncompiled", _UNCOMPILED.format(reason))
         calls = list(self._calls_in(graph))
-        for probe in list(self._probes(graph)):
+        for probe in self._probes(graph):
             self._twin.minor &= probe.minor
             self._callbacks.install(probe, Tap(self._sink, probe, harmless=was_compiled))
+        self._callbacks.delay_updates()
         for call in calls:
             for callee in call.callees:
                 if callee.compiled and not self._leaves_xla(callee):
@@ -106,8 +112,8 @@ class _Twinning:
             self._twin.minor = False
             Outputs(self._sink, self._callbacks, graph).install(probes)
 
-    def _probes(self, graph: Graph) -> Iterator[Probe]:
-        return (probe for finder in self._finders for probe in finder.probes(graph))
+    def _probes(self, graph: Graph) -> list[Probe]:
+        return pooled(probe for finder in self._finders for probe in finder.probes(graph))
 
     def _probes_from(self, graph: Graph) -> Iterator[Probe]:
         calls = list(self._calls_in(graph))

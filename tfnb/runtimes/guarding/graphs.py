@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfnb._tf.steps import captured_inputs, said_by
+from tfnb._tf.steps import captured_inputs, said_by, shape_of
 from tfnb.diagnose.origins import wording
 from tfnb.diagnose.origins.blame import Array, Execution, Lookup, Place, Tracer
 from tfnb.graph.library import Library, Notes
 from tfnb.graph.passes import Pass
 from tfnb.graph.replay import MOST_BYTES, MOST_SECONDS, NodeSite, OpFailed, Replay, Slot, TooLarge
-from tfnb.graph.view import Graph, Tensor, unnumbered
+from tfnb.graph.view import Graph, Tensor
 from tfnb.probes.guard import Guard, StepPlan
 from tfnb.probes.probe import Values
 from tfnb.record.recorder import Recorder
@@ -71,9 +71,9 @@ class GraphSteps:
             guard.listener = None
 
     def entered(self, plan: StepPlan, given: Sequence[Any]) -> None:
-        step, batch = self._recorder.clock.enter(unnumbered(plan.function)), given[: len(plan.batch)]
+        step, batch = self._recorder.clock.enter(plan.part), given[: len(plan.batch)]
         self._entering(plan, step, given)
-        if (shapes := [part.shape for part in batch]) != self._shapes:
+        if (shapes := list(map(shape_of, batch))) != self._shapes:
             self._shapes, self._changes = shapes, [self._changes[1], step]
         self._judge.stepping(step, lambda: batch, plan.trained)
         self._batches = [*self._batches[-1:], (step, plan, batch)]

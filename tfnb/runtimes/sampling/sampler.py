@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from tfnb.probes.batches import Loss
 from tfnb.record.clock import next_sample
 from tfnb.record.recorder import Recorder
 from tfnb.record.source import Source
+from tfnb.runtimes.hub import HUB
 from tfnb.runtimes.sampling.paths import Paths
 from tfnb.runtimes.sampling.survey import Survey, Tensors, numbered
 from tfnb.runtimes.sampling.wiring import eager_step, unfinished_step
@@ -85,16 +87,8 @@ class Sampler(TapeListener):
 
     def lost(self, losses: Sequence[Loss]) -> None:
         """The step that is under way has worked out its losses."""
-        step, values = self._recorder.clock.step or 0, {}
-        with self._lock:
-            for keys, source, value in losses:
-                progress = self._progress[course := self._course(keys, source, step)]
-                if (maker := (source, len(keys))) not in progress.makers:
-                    progress.makers.add(maker)
-                    course.bouts.append(step)
-                if progress.latest_loss != step:
-                    progress.latest_loss, values[course.loss] = step, np.asarray(value, np.float32)
-        self._recorder.report(values, step, "train", time.time())
+        step = self._recorder.clock.step or 0
+        HUB.keras.postpone(self._recorder, partial(self._record_losses, losses, step, time.time()))
 
     def validating(self, inputs: Sequence[Any], whole: bool = False) -> None:
         """Take the first batch of each validation. If it is `whole`, it has its labels too."""
@@ -128,6 +122,18 @@ class Sampler(TapeListener):
                 step = unfinished_step(SessionGraph(graph), graph, [taken])
                 course.uses = anatomy.uses(Wiring(step.flows, [], step.losses, course.variables))
         return list(self._progress)
+
+    def _record_losses(self, losses: Sequence[Loss], step: int, when: float) -> None:
+        values = {}
+        with self._lock:
+            for keys, source, value in losses:
+                progress = self._progress[course := self._course(keys, source, step)]
+                if (maker := (source, len(keys))) not in progress.makers:
+                    progress.makers.add(maker)
+                    course.bouts.append(step)
+                if progress.latest_loss != step:
+                    progress.latest_loss, values[course.loss] = step, np.asarray(value, np.float32)
+        self._recorder.report(values, step, "train", when)
 
     def _finish_eager_step(self) -> None:
         """Only when the next begins is it known that no more gradients are taken of a forward pass."""

@@ -58,6 +58,11 @@ class Track:
     unapplied: bool = False  # It has yet to reach an update.
 
     @property
+    def idle_until(self) -> int:
+        """Before this step of its own, there is nothing to learn from one that is finite and not recorded."""
+        return self.next_move if self.latest is None and self.gradient == "nonzero" else 0
+
+    @property
     def role(self) -> Role:
         role = self.trained_as or self.weight.role
         return "frozen" if role == "state" and self.gradient == "nonzero" else role
@@ -69,15 +74,33 @@ class Tracker:
     def __init__(self, recorder: Recorder, place: str) -> None:
         self.first_bad: BadGradient | None = None
         self._recorder, self._options, self._place = recorder, recorder.options, place
+        self._thinned = False
 
     def step(
         self, gradients: Mapping[Track, Held | None], weights: Mapping[Track, Held], squares: float | None
     ) -> None:
         """As `Ledger.step`."""
-        options, now, bad = self._options, self._recorder.clock.step, self.first_bad
         finite = squares is not None and math.isfinite(squares)
-        searching = not finite and (bad is None or any(track.steps <= bad.step for track in gradients))
         spared = squares is not None and self._may_spare(gradients, squares)
+        admits, busy = self._options.admits, dict[Track, Held | None]()
+        for track, gradient in gradients.items():
+            if finite and track.steps < track.idle_until and (spared or not admits(track.steps)):
+                track.steps, track.shown, track.unapplied = track.steps + 1, track.shown + 1, True
+            else:
+                busy[track] = gradient
+        if busy:
+            self._attend(busy, weights, squares or 0.0, finite, spared)
+
+    def _attend(
+        self,
+        gradients: Mapping[Track, Held | None],
+        weights: Mapping[Track, Held],
+        squares: float,
+        finite: bool,
+        spared: bool,
+    ) -> None:
+        options, now, bad = self._options, self._recorder.clock.step, self.first_bad
+        searching = not finite and (bad is None or any(track.steps <= bad.step for track in gradients))
         recorded, arriving, telling = set[Track](), dict[Track, Held](), dict[Track, Held]()
         for track, gradient in gradients.items():
             sampled = track.steps >= track.next_move
@@ -105,7 +128,7 @@ class Tracker:
                     leaves.append(
                         self._leaf("gradients", track, track.shown - 1, track.steps, _own(gradient))
                     )
-                    track.squares = squares or 0.0
+                    track.squares = squares
             track.latest, track.latest_at = arriving.get(track) if sampled or track.recorded else None, now
             track.steps, track.unapplied = track.steps + 1, True
         self._print(leaves)
@@ -127,7 +150,8 @@ class Tracker:
             return False
         size = sum(2 * one.start.nbytes + 3 * RECORD_BYTES for one in tracks if one.start is not None)
         stride = min(1 << (first.steps * size // options.memory).bit_length(), LONGEST_STRIDE)
-        if spared := bool(first.steps % stride) and squares <= SPIKE * first.squares:
+        if (spared := bool(first.steps % stride) and squares <= SPIKE * first.squares) and not self._thinned:
+            self._thinned = True
             self._recorder.notice("thinned", _THINNED.format(OVER_BUDGET, options.memory / 1e6))
         return spared
 

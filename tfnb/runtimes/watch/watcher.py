@@ -96,6 +96,9 @@ class Watcher(TapeListener):
 
     def calling(self, call: FunctionCall) -> Gradients | None:
         """A graph function is about to run. Gives the finder of its gradients, if it has any."""
+        study = self._studies.get(call.key)
+        if study is not None and not study.untapped and self._recorder.clock.announced:
+            return study.finder  # The names were looked up when Keras began.
         with self._guard():
             if tf.executing_eagerly():
                 ledgers = self.ledgers()
