@@ -59,7 +59,7 @@ TFNB_INLINE bool AnyLacks(Ints x, Ints bits) { return _mm256_movemask_ps(Floats(
 
 }  // namespace
 
-const Loops kAvx2 = {kLoopsOf<float>, kLoopsOf<double>};
+const Loops kAvx2 = {kLoopsOf<float>, kLoopsOf<double>, FindShift};
 
 }  // namespace tfnb::summary
 

@@ -65,7 +65,7 @@ TFNB_INLINE bool AnyLacks(Ints x, Ints bits) { return _mm512_testn_epi32_mask(__
 
 }  // namespace
 
-const Loops kAvx512 = {kLoopsOf<float>, kLoopsOf<double>};
+const Loops kAvx512 = {kLoopsOf<float>, kLoopsOf<double>, FindShift};
 
 }  // namespace tfnb::summary
 

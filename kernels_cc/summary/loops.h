@@ -49,6 +49,7 @@ struct LoopsOf {
 struct Loops {
   LoopsOf<float> floats;
   LoopsOf<double> doubles;
+  Shift (*shift)(const char* before, const char* after, int size);  // Of float, with no padding.
 };
 
 extern const Loops kPortable;

@@ -1,4 +1,4 @@
-// Extremes and moments. No loop branches on a value, so scattered NaN costs no mispredictions.
+// Extremes, moments and shifts. No loop branches on a value, so scattered NaN costs no mispredictions.
 
 template <class V>
 [[gnu::noinline]] Extremes Reduce(V low, V high) {
@@ -109,4 +109,23 @@ Moments FindMoments(Block block, bool& careful) {
   Moments moments = std::isfinite(pivot) ? Accumulate<F, true>(block, pivot) : Moments();
   if (moments.finite < block.size) CountInfinities<F>(block, moments);
   return moments;
+}
+
+Shift FindShift(const char* before, const char* after, int size) {
+  Doubles largest{};
+  Sums moves, starts;
+  const auto take = [&](Pair start, Pair end) {
+    const Pair move = {end.first - start.first, end.second - start.second};
+    largest = Max(Max(Abs(move.first), Abs(move.second)), largest);
+    Add(moves, move), Add(starts, start);
+  };
+  const int bytes = size * sizeof(float), whole = bytes / kBytes * kBytes;
+  for (int at = 0; at < whole; at += kBytes) {
+    take(Widen(Stream<Floats>(before + at)), Widen(Stream<Floats>(after + at)));
+  }
+  Floats start{}, end{};
+  std::memcpy(&start, before + whole, bytes - whole), std::memcpy(&end, after + whole, bytes - whole);
+  take(Widen(start), Widen(end));
+  return {Reduce(largest, largest).high, Sum(moves.squares + moves.more_squares),
+          Sum(starts.squares + starts.more_squares)};
 }

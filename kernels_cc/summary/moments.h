@@ -42,4 +42,15 @@ struct Moments {
   }
 };
 
+// How far values have moved from where they were. NaN or an infinity in either spoils `distance`.
+struct Shift {
+  double largest = 0;               // Of one value.
+  double distance = 0, length = 0;  // Sums of squares: of the moves, and of the values before them.
+
+  void Add(const Shift& next) {
+    largest = std::max(largest, next.largest);
+    distance += next.distance, length += next.length;
+  }
+};
+
 }  // namespace tfnb::summary

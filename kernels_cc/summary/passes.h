@@ -58,6 +58,13 @@ Moments MomentsOf(const Reader<F>& reader) {
   });
 }
 
+inline Shift ShiftOf(const Loops& loops, const char* before, const char* after, int64_t size) {
+  return Fold<Shift>(size, [&](int64_t piece) {
+    const int64_t first = piece * kPiece, at = first * sizeof(float);
+    return loops.shift(before + at, after + at, std::min(kPiece, size - first));
+  });
+}
+
 // Has count(block, counters) run over the tensor, each thread with `slots` counters of its own, and gives
 // their totals. Counters have 32 bits to spare the cache, and are emptied before they can overflow.
 template <class F>

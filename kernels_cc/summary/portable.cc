@@ -48,6 +48,6 @@ TFNB_INLINE bool AnyLacks(Ints x, Ints bits) {
 
 }  // namespace
 
-const Loops kPortable = {kLoopsOf<float>, kLoopsOf<double>};
+const Loops kPortable = {kLoopsOf<float>, kLoopsOf<double>, FindShift};
 
 }  // namespace tfnb::summary

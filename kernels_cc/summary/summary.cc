@@ -124,6 +124,15 @@ bool tfnb_flat_moments(const char* data, int size, int type, Path path, Statisti
   return tfnb_moments(&tensor, path, out);
 }
 
+// Of two contiguous tensors of float. It has no answer unless both are finite.
+bool tfnb_shift(const char* before, const char* after, int64_t size, Path path, Shift* out) {
+  const Tensor tensor = {before, size, kFloat32, false, 0, nullptr, nullptr};
+  return Run(tensor, path, [&](const auto&) {
+    *out = ShiftOf(LoopsFor(path, size), before, after, size);
+    return std::isfinite(out->distance);
+  });
+}
+
 bool tfnb_count_bins(const Tensor* tensor, Path path, const Grid* grid, int64_t* counts) {
   constexpr int64_t kMostBins = 1 << 28;  // Slots are numbered in 32 bits.
   return grid->size <= kMostBins && Run(*tensor, path, [&](const auto& reader) {

@@ -9,7 +9,7 @@ from hypothesis import given
 
 from tests.stats import samples
 from tests.stats.samples import DTYPES, FLOATS, LARGEST, LAYOUTS, LENGTHS, random_array, rng, with_nonfinite
-from tfnb.stats import Stats, stats_of
+from tfnb.stats import Stats, shift, stats_of
 
 pytestmark = pytest.mark.usefixtures("path")
 
@@ -197,3 +197,21 @@ def test_the_first_nan_is_found_in_row_major_order_behind_any_infinities(dtype, 
     assert stats_of(array).first_nan is None
     array[[250, 251], [40, 3]] = np.nan
     assert stats_of(array).first_nan == (250, 40)
+
+
+@pytest.mark.parametrize("size", [0, *LENGTHS, 900_001])
+def test_a_shift_agrees_with_numpy_in_any_layout(size):
+    before, after = rng().normal(size=(2, size)).astype("float32")
+    moves = after.astype(float) - before
+    expected = abs(moves).max(initial=0), np.linalg.norm(moves), np.linalg.norm(before.astype(float)), True
+    for one, other in ((before, after), (samples.unaligned(before), after.repeat(2)[::2])):
+        assert tuple(shift(one, other)) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("size", [3, 70_001])
+def test_a_shift_leaves_out_a_mask_but_not_a_new_nan(size):
+    before, after = np.zeros(size, "float32"), np.zeros(size, "float32")
+    before[0], after[0], before[-1], after[-1] = 4, 7, -np.inf, -np.inf
+    assert shift(before, after) == (3, 3, 4, False)
+    before[-1], after[-1] = 0, np.nan
+    assert math.isnan(shift(before, after).ratio)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,7 +12,8 @@ from numpy.typing import NDArray
 
 from tfnb.record.finding import Finding
 from tfnb.record.verdicts import VariableVerdict, Verdict, Verdicts
-from tfnb.stats.arrays import CHUNK, chunks
+from tfnb.stats import Shift, shift
+from tfnb.stats.arrays import chunk_pairs, differing, norm
 
 # What a variable is for. "state" is anything else that a model keeps: seeds, counters, metrics.
 Role = Literal["trainable", "frozen", "statistic", "state", "untracked", "unlisted"]
@@ -89,14 +89,16 @@ class Circumstances:
 
 def judge(changes: list[Change]) -> tuple[VariableVerdict, ...]:
     """A row for each variable that should have trained, and for each other that did something wrong."""
-    moves = [_move(one.before, one.after) for one in changes]
-    trained = [size for h, (size, _) in zip(changes, moves, strict=True) if h.role == "trainable"]
+    moves = [_shift(one.before, one.after) for one in changes]
+    trained = [moved.largest for one, moved in zip(changes, moves, strict=True) if one.role == "trainable"]
     noise = _NOISE * float(np.median([size for size in trained if 0 < size < np.inf] or [0.0]))
     rows = []
-    for one, (change, relative) in zip(changes, moves, strict=True):
-        if found := _verdict(one, barely=change < noise):
+    for one, moved in zip(changes, moves, strict=True):
+        if found := _verdict(one, barely=moved.largest < noise):
             verdict, cause = found
-            rows.append(VariableVerdict(one.name, verdict, one.after.shape, change, relative, cause))
+            rows.append(
+                VariableVerdict(one.name, verdict, one.after.shape, moved.largest, moved.ratio, cause)
+            )
     return tuple(rows)
 
 
@@ -135,19 +137,12 @@ def combined(reports: Sequence[Verdicts]) -> Verdicts:
     )
 
 
-@np.errstate(all="ignore")
 def update_ratio(before: NDArray[Any], after: NDArray[Any]) -> float:
     """‖after − before‖ / ‖before‖: 0 if nothing moved, infinite for any move from zero, NaN once spoilt."""
-    if before.dtype == after.dtype == np.float32 and before.shape == after.shape:
-        distance = length = 0.0  # This runs for every variable at every step, and most need no wider copy.
-        for old, new in _in_chunks(before, after):
-            move = new - old
-            distance, length = distance + float(move.dot(move)), length + float(old.dot(old))
-        if 1e-30 < distance < math.inf and 1e-30 < length < math.inf:
-            return math.sqrt(distance / length)
-    if _is_numeric(after) and after.size and (np.isnan(after).any() or np.isinf(after).all()):
+    found = _shift(before, after)
+    if not found.finite and _is_numeric(after) and (np.isnan(after).any() or np.isinf(after).all()):
         return np.nan
-    return _move(before, after)[1]
+    return found.ratio
 
 
 @np.errstate(all="ignore")
@@ -156,13 +151,15 @@ def columns_alike(weights: NDArray[Any]) -> bool:
     if weights.ndim < 2 or weights.shape[-1] < 2 or not weights.size or not _is_numeric(weights):
         return False
     table = weights.reshape(-1, weights.shape[-1])
-    table = table[:: max(len(table) // 256, 1)].astype(np.complex128)
-    return bool(np.linalg.norm(table - table.mean(1, keepdims=True)) <= _ALIKE * np.linalg.norm(table))
+    table = table[:: max(len(table) // 256, 1)].astype(complex if table.dtype.kind == "c" else float)
+    return norm(table - table.mean(1, keepdims=True)) <= _ALIKE * norm(table)
 
 
 def same(before: NDArray[Any], after: NDArray[Any]) -> bool:
     """Whether no element changed, with NaN the same as NaN."""
-    return before.shape == after.shape and not any(_differ(*pair).any() for pair in _in_chunks(before, after))
+    return before.shape == after.shape and not any(
+        differing(*pair).any() for pair in chunk_pairs(before, after)
+    )
 
 
 def _after_crash(verdicts: Verdicts) -> Verdicts:
@@ -243,32 +240,11 @@ def _spoilt(before: NDArray[Any], after: NDArray[Any], moved: bool) -> bool:
     return bool(np.isnan(after).any() or (moved and np.isinf(after).sum() > np.isinf(before).sum()))
 
 
-@np.errstate(all="ignore")
-def _move(before: NDArray[Any], after: NDArray[Any]) -> tuple[float, float]:
-    """The largest change of an element, and the relative change of the whole."""
-    if before.shape != after.shape or not _is_numeric(after):
-        return (0.0, 0.0) if same(before, after) else (np.nan, np.nan)
-    wide = np.complex128 if after.dtype.kind == "c" else np.float64
-    largest, distance, length = 0.0, 0.0, 0.0
-    for old, new in _in_chunks(before, after):
-        start = old.astype(wide)
-        delta = new.astype(wide) - start
-        if not (finite := np.isfinite(start)).all():  # Leave out what was not finite already, and stayed so.
-            start, delta = start[finite], delta[_differ(old, new)]
-        largest = np.abs(delta).max(initial=largest)
-        distance, length = np.hypot(distance, np.linalg.norm(delta)), np.hypot(length, np.linalg.norm(start))
-    return float(largest), float(np.divide(distance, length)) if distance else 0.0
-
-
-def _in_chunks(before: NDArray[Any], after: NDArray[Any]) -> Iterable[tuple[NDArray[Any], NDArray[Any]]]:
-    """Flat pieces of both, so that no temporary is as large as a variable."""
-    before, after = before.ravel(), after.ravel()
-    return [(before, after)] if before.size <= CHUNK else zip(chunks(before), chunks(after), strict=True)
-
-
-def _differ(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bool_]:
-    with np.errstate(invalid="ignore"):
-        return np.asarray((before != after) & ((before == before) | (after == after)))
+def _shift(before: NDArray[Any], after: NDArray[Any]) -> Shift:
+    if before.shape == after.shape and _is_numeric(after):
+        return shift(before, after)
+    unknown = 0.0 if same(before, after) else np.nan
+    return Shift(unknown, unknown, unknown, False)
 
 
 def _is_numeric(array: NDArray[Any]) -> bool:

@@ -7,6 +7,8 @@ whose kinds are in `tally`, `bins` and `buckets`. `text` stands apart, with Prin
 """
 
 from tfnb.stats.binning import count_between, histogram
+from tfnb.stats.fallback import Shift
+from tfnb.stats.kernels import shift
 from tfnb.stats.percentiles import quantiles
 from tfnb.stats.pieces import summarise_pieces
 from tfnb.stats.sketches import Sketch, sketch_of, sketch_of_buckets
@@ -14,12 +16,14 @@ from tfnb.stats.statistics import Stats, stats_of
 from tfnb.stats.strings import most_common
 
 __all__ = [
+    "Shift",
     "Sketch",
     "Stats",
     "count_between",
     "histogram",
     "most_common",
     "quantiles",
+    "shift",
     "sketch_of",
     "sketch_of_buckets",
     "stats_of",

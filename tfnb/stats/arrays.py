@@ -47,6 +47,22 @@ def chunks(array: Array) -> Iterator[Array]:
             yield from chunks(row)
 
 
+def chunk_pairs(one: Array, other: Array) -> Iterator[tuple[Array, Array]]:
+    """The `chunks` of two arrays of one shape, which may be laid out differently."""
+    return zip(chunks(one.ravel()), chunks(other.ravel()), strict=True)
+
+
+def differing(one: Array, other: Array) -> NDArray[np.bool_]:
+    """NaN is the same as NaN."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray((one != other) & ((one == one) | (other == other)))
+
+
+def norm(array: Array) -> float:
+    """`np.linalg.norm` would wake the threads of BLAS, which then spin on cores that training wants."""
+    return float(np.sqrt(np.square(np.abs(array)).sum()))
+
+
 def finite_chunks(array: Array) -> Iterator[Floats]:
     """The finite values as float64, in pieces that are never empty."""
     for chunk in map(reals, chunks(array)):

@@ -1,7 +1,7 @@
 """The loops over every element, in C++: calls into the library that kernels_cc/summary/ is compiled to.
 
 Each method answers as its namesake in `fallback` does, or gives None for an array that it must leave to
-NumPy. The structures here mirror those in tensor.h, grids.h and summary.cc.
+NumPy. The structures here mirror those in tensor.h, moments.h, grids.h and summary.cc.
 """
 
 from __future__ import annotations
@@ -9,13 +9,13 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-from ctypes import POINTER, byref, c_bool, c_double, c_int64, c_void_p
+from ctypes import POINTER, byref, c_bool, c_double, c_int, c_int64, c_void_p
 from typing import Any
 
 import numpy as np
 
 from tfnb.stats.arrays import Array, Counts, Floats
-from tfnb.stats.fallback import Moments
+from tfnb.stats.fallback import Moments, Shift
 from tfnb.stats.grids import Grid, LogGrid
 
 PATHS = ("portable", "avx2", "avx512")
@@ -30,6 +30,8 @@ _SMALL = 4096
 
 _MOMENTS = struct.Struct("4d5q")
 _MomentsBuffer = c_int64 * 9
+_ShiftBuffer = c_double * 3
+_SHIFT_TYPES = c_bool, c_void_p, c_void_p, c_int64, c_int, c_void_p
 
 
 class _Tensor(ctypes.Structure):
@@ -63,6 +65,8 @@ class Compiled:
         self._library = library
         self._codes = _TypeCodes()
         self._flat_moments = ctypes.PYFUNCTYPE(c_bool)(("tfnb_flat_moments", library))
+        self._small_shift = ctypes.PYFUNCTYPE(*_SHIFT_TYPES)(("tfnb_shift", library))
+        self._large_shift = ctypes.CFUNCTYPE(*_SHIFT_TYPES)(("tfnb_shift", library))
         for name in ("extremes", "moments", "count_bins", "count_both", "count_below"):
             getattr(library, f"tfnb_{name}").restype = c_bool
 
@@ -79,6 +83,17 @@ class Compiled:
         else:
             done = self._call(self._library.tfnb_moments, array, out)
         return _MOMENTS.unpack(out) if done else None
+
+    def shift(self, before: Array, after: Array) -> Shift | None:
+        if not before.dtype == after.dtype == np.float32:
+            return None
+        out, size = _ShiftBuffer(), before.size
+        if size <= _SMALL:
+            done = self._small_shift(before.tobytes(), after.tobytes(), size, self._path, out)
+        else:
+            before, after = before.ravel(), after.ravel()
+            done = self._large_shift(before.ctypes.data, after.ctypes.data, size, self._path, out)
+        return Shift(out[0], math.sqrt(out[1]), math.sqrt(out[2]), True) if done else None
 
     def count_bins(self, array: Array, grid: Grid) -> Counts | None:
         return self._count(self._library.tfnb_count_bins, array, grid.size, _packed(grid))

@@ -4,15 +4,39 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from tfnb.stats.arithmetic import standard_arithmetic
-from tfnb.stats.arrays import Array, Counts, Floats, chunks, finite_chunks, reals
+from tfnb.stats.arrays import (
+    Array,
+    Counts,
+    Floats,
+    chunk_pairs,
+    chunks,
+    differing,
+    finite_chunks,
+    norm,
+    reals,
+)
 from tfnb.stats.grids import Grid, LogGrid
 
 # min, max, mean, std; how many zeros, NaN, +Inf, -Inf; the flat index of the first non-finite value or -1.
 Moments = tuple[float, float, float, float, int, int, int, int, int]
+
+
+class Shift(NamedTuple):
+    """From one array to another of its shape. What was not finite already, and stayed so, is left out."""
+
+    largest: float  # The change of one element.
+    distance: float  # The norm of all changes,
+    length: float  # and that of the first array.
+    finite: bool  # Both arrays are, throughout.
+
+    @property
+    def ratio(self) -> float:
+        return self.distance and (self.distance / self.length if self.length else self.distance * math.inf)
 
 
 def extremes(array: Array) -> tuple[float, float]:
@@ -42,6 +66,20 @@ def moments(array: Array) -> Moments:
         return math.nan, math.nan, math.nan, math.nan, zeros, nan, posinf, neginf, first
     mean, std = _mean_and_std(array, low, high, seen - nan - posinf - neginf)
     return low, high, mean, std, zeros, nan, posinf, neginf, first
+
+
+@standard_arithmetic
+def shift(before: Array, after: Array) -> Shift:
+    wide = np.complex128 if after.dtype.kind == "c" else np.float64
+    largest, distance, length, began_finite = 0.0, 0.0, 0.0, True
+    for old, new in chunk_pairs(before, after):
+        start = old.astype(wide)
+        delta = new.astype(wide) - start
+        if not (finite := np.isfinite(start)).all():
+            start, delta, began_finite = start[finite], delta[differing(old, new)], False
+        largest = float(np.abs(delta).max(initial=largest))
+        distance, length = math.hypot(distance, norm(delta)), math.hypot(length, norm(start))
+    return Shift(largest, distance, length, began_finite and math.isfinite(largest))
 
 
 def _widened(low: float, high: float, chunk: Floats) -> tuple[float, float]:

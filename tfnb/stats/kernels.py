@@ -5,7 +5,7 @@ from __future__ import annotations
 from tfnb.stats import fallback, native
 from tfnb.stats.arrays import Array, Counts, Floats
 from tfnb.stats.compiled import Compiled
-from tfnb.stats.fallback import Moments
+from tfnb.stats.fallback import Moments, Shift
 from tfnb.stats.grids import Grid, LogGrid
 
 compiled = Compiled(library) if (library := native.load("summary")) else None
@@ -17,6 +17,10 @@ def extremes(array: Array) -> tuple[float, float]:
 
 def moments(array: Array) -> Moments:
     return (compiled and compiled.moments(array)) or fallback.moments(array)
+
+
+def shift(before: Array, after: Array) -> Shift:
+    return (compiled and compiled.shift(before, after)) or fallback.shift(before, after)
 
 
 def count_bins(array: Array, grid: Grid) -> Counts:

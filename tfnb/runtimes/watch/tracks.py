@@ -29,7 +29,8 @@ from tfnb.runtimes.reducing import Held, brought, near, statistics, update_ratio
 from tfnb.runtimes.watch.inventory import Weight, read
 
 LONGEST_STRIDE = 16
-SPIKE = 4.0  # The gradients' sum of squares, against that of the last recorded step.
+SPIKE = 4.0  # The gradients' squares, against their recent peak,
+_FADING = 0.9  # of which this much is left after a step.
 
 _THINNED = (
     "{} {:g} MB, weights and gradients are recorded at fewer steps, and at each spike or NaN. For all steps, "
@@ -49,7 +50,7 @@ class Track:
     gradient: Gradient = "unseen"
     moves: list[Move] = field(default_factory=list)
     next_move: int = 0  # The next of its steps that is sampled.
-    squares: float = 0.0  # Of all gradients, at its last recorded step.
+    peak: float = 0.0  # Of the squares of all gradients, in the steps in which it is the first variable.
     trained_as: Role | None = None  # Layers are frozen and thawed between bouts of training.
     # Of its latest step:
     latest: Held | None = None  # The weights, if it was recorded or sampled.
@@ -89,13 +90,12 @@ class Tracker:
             else:
                 busy[track] = gradient
         if busy:
-            self._attend(busy, weights, squares or 0.0, finite, spared)
+            self._attend(busy, weights, finite, spared)
 
     def _attend(
         self,
         gradients: Mapping[Track, Held | None],
         weights: Mapping[Track, Held],
-        squares: float,
         finite: bool,
         spared: bool,
     ) -> None:
@@ -128,7 +128,6 @@ class Tracker:
                     leaves.append(
                         self._leaf("gradients", track, track.shown - 1, track.steps, _own(gradient))
                     )
-                    track.squares = squares
             track.latest, track.latest_at = arriving.get(track) if sampled or track.recorded else None, now
             track.steps, track.unapplied = track.steps + 1, True
         self._print(leaves)
@@ -150,7 +149,10 @@ class Tracker:
             return False
         size = sum(2 * one.start.nbytes + 3 * RECORD_BYTES for one in tracks if one.start is not None)
         stride = min(1 << (first.steps * size // options.memory).bit_length(), LONGEST_STRIDE)
-        if (spared := bool(first.steps % stride) and squares <= SPIKE * first.squares) and not self._thinned:
+        calm = squares <= SPIKE * first.peak
+        if math.isfinite(squares):  # One huge spike must not hide the next.
+            first.peak = min(max(squares, _FADING * first.peak), SPIKE * first.peak) or squares
+        if (spared := calm and bool(first.steps % stride)) and not self._thinned:
             self._thinned = True
             self._recorder.notice("thinned", _THINNED.format(OVER_BUDGET, options.memory / 1e6))
         return spared
