@@ -1,7 +1,7 @@
 """A shadow works out some tensors of a step once more, from its batch and from the variables as they were.
 
 To tap those tensors in the step itself would keep them from being fused, and so change its bits. A shadow is
-a function of its own, on variables of its own, and holds no op that has any other effect.
+a function of its own, on the values of the variables or on copies, and holds no op that has any other effect.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ from tfnb.graph import rewriter
 from tfnb.graph.library import MUST_COMPILE
 from tfnb.graph.replay import DRAWS, PASS_ON, READS
 from tfnb.graph.view import Graph, Node, Tensor
+
+_RESOURCE = tf.resource.as_datatype_enum
 
 
 class CannotShadow(Exception):
@@ -40,19 +42,18 @@ class Shadow:
         distinct = list(dict.fromkeys(wanted))
         self._places = [distinct.index(tensor) for tensor in wanted]
         results = [_brought_to(graph, tensor) for tensor in distinct] or [rewriter.constant(graph, 0)]
-        for node in rewriter.needed_for(results, given, _touches_variable):
+        for node in (needed := rewriter.needed_for(results, given, _touches_variable)):
             _disarm(node)
+        reads = {read: ref for read, ref in _sole_reads(needed) if variable_dtype(passed.get(ref))}
         results = [rewriter.compute("Identity", one) for one in results]  # So a redirection reaches them.
-        copy, arguments = rewriter.extract(results, given, _touches_variable)
+        copy, arguments = rewriter.extract(results, {*given, *reads}, _touches_variable)
         copy.function.attr[MUST_COMPILE].b = compiled
         copy.function.signature.is_stateful = True
         self._name, self._outputs = rewriter.commit(copy), len(results)
         self._given = {place: given.index(a.ref) for place, a in enumerate(arguments) if a.ref in given}
-        self._passed = [passed.get(argument.ref) for argument in arguments]
+        self._passed = [passed.get(reads.get(argument.ref, argument.ref)) for argument in arguments]
         self._dtypes = [argument.dtype.as_datatype_enum for argument in arguments]
-        self._variables = {
-            place: dtype for place, h in enumerate(self._passed) if (dtype := variable_dtype(h))
-        }
+        self._variables = {id(h): (h, dtype) for h in self._passed if (dtype := variable_dtype(h))}
         if any(one is None and place not in self._given for place, one in enumerate(self._passed)):
             raise CannotShadow("a call whose inputs are out of sight")
         for function in graph.library.defined:
@@ -62,13 +63,15 @@ class Shadow:
 
     def snapshot(self) -> list[Any]:
         """The variables as they are now. Each shares its variable's memory until that is written."""
-        return [read_handle(self._passed[place], dtype) for place, dtype in self._variables.items()]
+        return [read_handle(*variable) for variable in self._variables.values()]
 
     def run(self, given: Sequence[Any], snapshot: Sequence[Any]) -> list[Any]:
         """The wanted tensors, each on its own device."""
-        inputs: list[Any] = list(self._passed)
-        for place, value in zip(self._variables, snapshot, strict=True):
-            inputs[place] = scratch_variable(value, inputs[place].device)
+        values, inputs = dict(zip(self._variables, snapshot, strict=True)), list[Any](self._passed)
+        for place, one in enumerate(self._passed):
+            if (value := values.get(id(one))) is not None:
+                is_handle = self._dtypes[place] == _RESOURCE
+                inputs[place] = scratch_variable(value, one.device) if is_handle else value
         for place, position in self._given.items():
             inputs[place] = given[position]
         results = execute(
@@ -82,6 +85,16 @@ def _brought_to(graph: Graph, tensor: Tensor) -> Tensor:
         assert tensor.graph.caller is not None
         tensor = rewriter.add_output(tensor.graph.caller, [tensor])
     return tensor
+
+
+def _sole_reads(nodes: Sequence[Node]) -> list[tuple[str, str]]:
+    """The reads of variables that these nodes do nothing else with, each with its handle, by ref.
+
+    A value is given for each. To make a variable of it would take two more eager ops.
+    """
+    used = {tensor for node in nodes if node.op != "ReadVariableOp" for tensor in node.inputs}
+    reads = ((node.outputs[0], node.inputs[0]) for node in nodes if node.op == "ReadVariableOp")
+    return [(read.ref, handle.ref) for read, handle in reads if handle not in used]
 
 
 def _touches_variable(node: Node) -> bool:

@@ -20,6 +20,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfnb._tf import optimizers
+from tfnb._tf.eager import EagerTensor
 from tfnb.graph.packing import is_remote
 from tfnb.record.clock import Phase
 from tfnb.record.finding import Finding
@@ -274,9 +275,9 @@ def _flattened(logs: Any) -> Iterator[tuple[str, Any]]:
 
 def _aside(value: Any) -> Any:
     """A tensor on the host is copied out. Held, it would split the heap that the next step wants whole."""
-    if isinstance(value, optimizers.Scheduled):
-        return value._replace(iteration=_aside(value.iteration))
-    return _numbers(value) if isinstance(value, tf.Tensor) and not is_remote(value.device) else value
+    if type(value) is EagerTensor and not is_remote(value.device):
+        return value.numpy()
+    return value._replace(iteration=_aside(value.iteration)) if type(value) is optimizers.Scheduled else value
 
 
 def _numbers(value: Any) -> NDArray[Any] | None:

@@ -23,6 +23,7 @@ from tfnb.diagnose.training import Role
 _STATISTIC = re.compile(r"(moving|running)_?(mean|var|std)[^/]*$")
 _PRIVATE = re.compile(r"(^|/)_")
 _UNNAMED = re.compile(r"(^|/)[Vv]ariable(_\d+)?$")
+_ATOMS = {type(None), bool, int, float, str}  # Most of a layer's attributes.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -136,7 +137,7 @@ def _walk(root: object, everything: bool = False, path: str = "") -> Iterator[_F
     foreign = (*optimizer_classes(), *keras_classes("metrics.Metric", packages=("keras", "tf_keras")))
     if everything:
         modules, foreign = (*modules, *foreign, *keras_classes("random.SeedGenerator")), ()
-    stack = [_Found(root, path, ())]
+    kinds, stack = (list, tuple, *variables, *modules, Mapping), [_Found(root, path, ())]
     seen: dict[int, object] = {}  # Holds each thing, so that its id is not used again.
     while stack:
         item = stack.pop()
@@ -159,7 +160,9 @@ def _walk(root: object, everything: bool = False, path: str = "") -> Iterator[_F
         elif isinstance(thing, list | tuple):
             children += enumerate(thing)
         for key, child in reversed(children):
-            if isinstance(child, (*variables, *modules, Mapping, list, tuple)):
+            if type(child) in _ATOMS or (isinstance(child, list | dict) and not child):
+                continue
+            if isinstance(child, kinds):
                 stack.append(_Found(child, f"{item.path}/{key}".lstrip("/"), item.holders))
             else:
                 for attribute, variable in _stashed_in(child):
