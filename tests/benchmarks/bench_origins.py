@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 import tfnb
-from tests.benchmarks.fitting import Fit, best_of, checking_numerics, convolutional, mlp, transformer
+from tests.benchmarks.fitting import Fit, checking_numerics, convolutional, mean_of, mlp, transformer
 from tests.benchmarks.harness import Result, against
 
 STEPS = 300
@@ -19,10 +19,10 @@ def measure():
     for name, jit_compile in product(MODELS, (False, True)):
         fit = Fit(MODELS[name](), STEPS, jit_compile)
         works = [fit.seconds, partial(fit.seconds, guarded)]
-        plain, ours = best_of(4, *works) / STEPS
+        plain, ours = mean_of(6, *works) / STEPS
         detail = against(ours, plain)
         if not jit_compile:
-            [theirs] = best_of(1, partial(Fit(MODELS[name](), STEPS).seconds, checking_numerics)) / STEPS
+            [theirs] = mean_of(1, partial(Fit(MODELS[name](), STEPS).seconds, checking_numerics)) / STEPS
             detail += f"; enable_check_numerics {theirs / plain:.2f}×"
         yield Result(
             f"Guarding a step: {name}{' under XLA' * jit_compile}", ours / plain, at_most=1.15, detail=detail
@@ -30,7 +30,7 @@ def measure():
 
     for jit_compile in (False, True):
         fit = Fit(transformer(), 1, jit_compile)
-        [good] = best_of(1, partial(fit.seconds, guarded))
+        [good] = mean_of(1, partial(fit.seconds, guarded))
         fit.x[3, 5, 7] = np.nan
         work = f"The replay of a step of the transformer{' under XLA' * jit_compile}"
         yield Result(work, fit.seconds(guarded) - good, " s", at_most=2)

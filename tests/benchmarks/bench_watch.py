@@ -3,7 +3,7 @@
 from functools import partial
 
 import tfnb
-from tests.benchmarks.fitting import Fit, best_of, checking_numerics, many_small, mlp
+from tests.benchmarks.fitting import Fit, checking_numerics, many_small, mean_of, mlp
 from tests.benchmarks.harness import Result, against, figure_from
 
 WIDTHS = 256, 768, 768
@@ -30,8 +30,8 @@ def on_an_mlp(jit_compile):
     fit, work = Fit(mlp(*WIDTHS), 300, jit_compile), f"300 steps of an MLP{' under XLA' * jit_compile}"
     fit.seconds()
     first = watching(fit)()
-    plain, bare, each, few = best_of(
-        5, fit.seconds, partial(fit.seconds, tfnb.capture), watching(fit), watching(fit, every=20)
+    plain, bare, each, few = mean_of(
+        12, fit.seconds, partial(fit.seconds, tfnb.capture), watching(fit), watching(fit, every=20)
     )
     yield Result(f"{work}, not watched", bare / plain, at_most=1.03, detail=against(bare, plain))
     yield Result(f"{work}, --watch", each / plain, at_most=1.5, detail=against(each, plain))
@@ -40,18 +40,18 @@ def on_an_mlp(jit_compile):
     for every in (1, 20):
         yield Result(f"{work}, TensorBoard's histograms every {every}", fit.with_tensorboard(every) / plain)
     if not jit_compile:
-        [checked] = best_of(1, partial(Fit(mlp(*WIDTHS), 300).seconds, checking_numerics))
+        [checked] = mean_of(1, partial(Fit(mlp(*WIDTHS), 300).seconds, checking_numerics))
         yield Result(f"{work}, enable_check_numerics", checked / plain)
 
 
 def as_it_grows():
     fits = (Fit(many_small(variables), 300) for variables in (100, 1000))
-    (_, tenth), (plain, watched) = (best_of(2, fit.seconds, watching(fit)) for fit in fits)
+    (_, tenth), (plain, watched) = (mean_of(2, fit.seconds, watching(fit)) for fit in fits)
     yield Result(
         "300 steps of 1,000 small variables", watched / plain, at_most=3, detail=against(watched, plain)
     )
     yield Result("Ten times the layers, from 50", watched / tenth, at_most=10, detail=against(watched, tenth))
-    short, long = best_of(1, *(watching(Fit(mlp(*WIDTHS), steps)) for steps in (300, 3000)))
+    short, long = mean_of(1, *(watching(Fit(mlp(*WIDTHS), steps)) for steps in (300, 3000)))
     yield Result("Ten times the steps, from 300", long / short, at_most=10, detail=against(long, short))
 
 

@@ -44,6 +44,11 @@ def many_small(variables):
     return keras.Model(x, layers.Average()(ends))
 
 
+class _End(keras.callbacks.Callback):
+    def on_train_end(self, logs=None):
+        self.time = time.perf_counter()
+
+
 class Fit:
     """A compiled model, and its data."""
 
@@ -56,14 +61,18 @@ class Fit:
         model.compile(optimizer, "mse", jit_compile=jit_compile)
         self._weights = model.get_weights()
 
-    def seconds(self, context=nullcontext, callbacks=None):
-        """Of all the steps from the first weights, with the opening and closing of `context`."""
+    def seconds(self, context=nullcontext, callbacks=()):
+        """Of all the steps from the first weights, with the opening and closing of `context`.
+
+        A `fit` that is over may wait for a sleeping thread of tf.data, for as long again. That is left out.
+        """
         self.model.set_weights(self._weights)
         gc.collect()
-        start = time.perf_counter()
+        start, end = time.perf_counter(), _End()
         with context():
-            self.model.fit(self.x, self.y, batch_size=BATCH, verbose=0, callbacks=callbacks)
-        return time.perf_counter() - start
+            self.model.fit(self.x, self.y, batch_size=BATCH, verbose=0, callbacks=[*callbacks, end])
+            waited = time.perf_counter() - end.time
+        return time.perf_counter() - start - waited
 
     def with_tensorboard(self, every):
         """Keras's callback, writing histograms of the weights at every so many steps."""
@@ -86,6 +95,9 @@ def checking_numerics():
     tf.debugging.disable_check_numerics()
 
 
-def best_of(rounds, *works):
-    """The least that each gives. They take turns, after a round in which all is traced and compiled."""
-    return np.min([[work() for work in works] for _ in range(rounds + 1)][1:], axis=0)
+def mean_of(rounds, *works):
+    """What each gives. They take turns, after a round in which all is traced and compiled.
+
+    On a shared machine the best round would be that of whichever work met its one quiet moment.
+    """
+    return np.mean([[work() for work in works] for _ in range(rounds + 1)][1:], axis=0)

@@ -94,7 +94,7 @@ def judge(changes: list[Change]) -> tuple[VariableVerdict, ...]:
     noise = _NOISE * float(np.median([size for size in trained if 0 < size < np.inf] or [0.0]))
     rows = []
     for one, moved in zip(changes, moves, strict=True):
-        if found := _verdict(one, barely=moved.largest < noise):
+        if found := _verdict(one, moved, noise):
             verdict, cause = found
             rows.append(
                 VariableVerdict(one.name, verdict, one.after.shape, moved.largest, moved.ratio, cause)
@@ -218,20 +218,20 @@ def _remarking(verdicts: Verdicts, remark: str) -> Verdicts:
     return replace(verdicts, remark=f"{verdicts.remark} {remark}".lstrip())
 
 
-def _verdict(change: Change, barely: bool) -> tuple[Verdict, str] | None:
-    role, moved = change.role, not same(change.before, change.after)
+def _verdict(change: Change, measured: Shift, noise: float) -> tuple[Verdict, str] | None:
+    role, moved = change.role, measured.largest > 0 or not same(change.before, change.after)
     if role == "untracked":
         return "untracked", _UNTRACKED
     if role == "state" or change.after.size == 0:
         return None
     if role == "frozen":
         return ("frozen-moved", _FROZEN) if moved else None
-    if _is_numeric(change.after) and _spoilt(change.before, change.after, moved):
+    if not measured.finite and _is_numeric(change.after) and _spoilt(change.before, change.after, moved):
         return "nonfinite", _NONFINITE
     if role == "statistic":
         return None if moved else ("stale-statistics", _STALE)
     if moved:
-        return "changed", _BARELY if barely else ""
+        return "changed", _BARELY if measured.largest < noise else ""
     return ("untracked", _UNLISTED) if role == "unlisted" else ("unchanged", _UNCHANGED[change.gradient])
 
 

@@ -28,7 +28,7 @@ from tfnb.record.verdicts import BadGradient
 from tfnb.runtimes.reducing import Held, brought, near, statistics, update_ratios
 from tfnb.runtimes.watch.inventory import Weight, read
 
-LONGEST_STRIDE = 16
+STRIDE = 16  # Between recorded steps, once the memory is full.
 SPIKE = 4.0  # The gradients' squares, against their recent peak,
 _FADING = 0.9  # of which this much is left after a step.
 
@@ -64,6 +64,11 @@ class Track:
         return self.next_move if self.latest is None and self.gradient == "nonzero" else 0
 
     @property
+    def step_bytes(self) -> int:
+        """What its weights, gradient and update ratio take in one recorded step."""
+        return 0 if self.start is None else 2 * self.start.nbytes + 3 * RECORD_BYTES
+
+    @property
     def role(self) -> Role:
         role = self.trained_as or self.weight.role
         return "frozen" if role == "state" and self.gradient == "nonzero" else role
@@ -75,7 +80,7 @@ class Tracker:
     def __init__(self, recorder: Recorder, place: str) -> None:
         self.first_bad: BadGradient | None = None
         self._recorder, self._options, self._place = recorder, recorder.options, place
-        self._thinned = False
+        self._full = False  # Its records have filled the memory.
 
     def step(
         self, gradients: Mapping[Track, Held | None], weights: Mapping[Track, Held], squares: float | None
@@ -147,15 +152,15 @@ class Tracker:
         options, first = self._options, next(iter(tracks), None)
         if first is None or options.sample_every or options.match or self._recorder.journal is not None:
             return False
-        size = sum(2 * one.start.nbytes + 3 * RECORD_BYTES for one in tracks if one.start is not None)
-        stride = min(1 << (first.steps * size // options.memory).bit_length(), LONGEST_STRIDE)
         calm = squares <= SPIKE * first.peak
         if math.isfinite(squares):  # One huge spike must not hide the next.
             first.peak = min(max(squares, _FADING * first.peak), SPIKE * first.peak) or squares
-        if (spared := calm and bool(first.steps % stride)) and not self._thinned:
-            self._thinned = True
+        if not calm or first.steps % STRIDE == 0:
+            return False
+        if not self._full and first.steps * sum(track.step_bytes for track in tracks) >= options.memory:
+            self._full = True
             self._recorder.notice("thinned", _THINNED.format(OVER_BUDGET, options.memory / 1e6))
-        return spared
+        return self._full
 
     def _arrive(
         self, weights: Mapping[Track, Held], recorded: Collection[Track], last: int = 0
