@@ -76,6 +76,12 @@ def variable_dtype(handle: Any) -> Any:
     return tf.as_dtype(data.shape_and_type[0].dtype) if data is not None and data.shape_and_type else None
 
 
+def variable_size(handle: Any) -> int:
+    """How many elements a variable has; 0 if its handle does not say."""
+    shape = handle._handle_data.shape_and_type[0].shape if variable_dtype(handle) else None
+    return tf.TensorShape(shape).num_elements() or 0
+
+
 def read_handle(handle: Any, dtype: Any) -> Any:
     """A variable's value. Neither a tape nor `enable_check_numerics` hears of it."""
     return eager.execute("ReadVariableOp", 1, [(handle, 0)], ("dtype", dtype.as_datatype_enum))[0]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
-from tfnb.graph.rewriter import compute
+from tfnb.graph.rewriter import compute, constant
 from tfnb.graph.view import Tensor
 
 
@@ -16,16 +18,16 @@ def surely_finite(tensor: Tensor) -> Tensor:
     return compute("IsFinite", compute("Sum", flat, 0))
 
 
-def squares(tensor: Tensor) -> Tensor:
-    """A float32 that grows as the square of the tensor. If it is finite, so is every element.
+def squares(tensors: Sequence[Tensor]) -> Tensor:
+    """A float32 that grows as the square of the tensors. If it is finite, so is every element.
 
-    XLA writes all the squares out before it adds them. So there, each unit's elements are added first.
+    XLA writes squares out before it adds them, in two kernels for each tensor. So there, the elements of each
+    unit are added first, and all units are squared together.
     """
-    floats = tensor if tensor.dtype == tf.float32 else compute("Cast", tensor, DstT=tf.float32)
-    if tensor.graph.compiled:
-        last = compute("Maximum", compute("Sub", compute("Rank", tensor), 1), 0)
-        floats = compute("Sum", floats, compute("Range", 0, last, 1))
-    return compute("L2Loss", floats)
+    if not tensors[0].graph.compiled:
+        return compute("Sum", compute("Pack", [compute("L2Loss", _floats(one)) for one in tensors]), 0)
+    nothing = constant(tensors[0].graph, [], tf.float32)  # `ConcatV2` wants two or more.
+    return compute("L2Loss", compute("ConcatV2", [*map(_unit_sums, tensors), nothing], 0))
 
 
 def if_scalar(tensor: Tensor) -> Tensor:
@@ -61,9 +63,18 @@ def edges(tensor: Tensor, each: int) -> Tensor:
     return compute("Reshape", compute("GatherV2", compute("Reshape", tensor, [-1]), picked, 0), kept)
 
 
+def _floats(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype == tf.float32 else compute("Cast", tensor, DstT=tf.float32)
+
+
 def _flat_floats(tensor: Tensor) -> Tensor:
-    flat = compute("Reshape", tensor, [-1])
-    return flat if tensor.dtype == tf.float32 else compute("Cast", flat, DstT=tf.float32)
+    return compute("Reshape", _floats(tensor), [-1])
+
+
+def _unit_sums(tensor: Tensor) -> Tensor:
+    """The sums over all axes but the last."""
+    last = compute("Maximum", compute("Sub", compute("Rank", tensor), 1), 0)
+    return _flat_floats(compute("Sum", _floats(tensor), compute("Range", 0, last, 1)))
 
 
 def _strides(shape: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from tfnb.graph.library import Library
 from tfnb.graph.packing import Packing, is_remote
 from tfnb.graph.passes import Pass
 from tfnb.graph.reductions import squares
-from tfnb.graph.rewriter import compute, read_variable
+from tfnb.graph.rewriter import read_variable
 from tfnb.graph.view import Graph, Node, Tensor, is_backward, is_update
 from tfnb.probes.probe import Firing, Probe
 
@@ -47,7 +47,7 @@ class Gradients:
     """The finder for one function. `watched` maps positions among its arguments to the keys of variables.
 
     Each backward pass gets one probe, which calls `step(gradients, weights, squares)` with the weights before
-    the update, and the sum of the gradients' squares. The guard works that out anyway.
+    the update, and `reductions.squares` of the gradients. The guard does most of that work anyway.
     """
 
     def __init__(
@@ -81,10 +81,10 @@ class Gradients:
             last = max(filter(None, (g.producer for g in gradients.values())), key=lambda node: node.position)
             handles = {key: Tensor(graph, place.handles[key]) for key in gradients if key in place.handles}
             weights = {key: read_variable(one, self._forms[key].dtype, last) for key, one in handles.items()}
-            sums = compute("Pack", list(map(squares, gradients.values())))
-            tensors = [sums, *gradients.values(), *weights.values()]
+            total = squares(list(gradients.values()))
+            tensors = [total, *gradients.values(), *weights.values()]
             report = partial(self._report, list(gradients), list(weights))
-            fixed = {sums, *(one for one in gradients.values() if one.ref in place.fixed)}
+            fixed = {total, *(one for one in gradients.values() if one.ref in place.fixed)}
             yield Probe(
                 last, tensors, report, packing=self._packing(tensors, gradients, weights), fixed=fixed
             )
@@ -93,13 +93,13 @@ class Gradients:
         forms = [self._forms[key] for key in (*gradients, *weights)]
         if not is_remote(forms[0].device) or any(None in form.shape for form in forms):
             return None
-        shapes = [(len(gradients),), *(form.shape for form in forms)]
+        shapes = [(), *(form.shape for form in forms)]
         return Packing([tensor.dtype for tensor in tensors], shapes, forms[0].device)
 
     def _report(self, gradients: list[int], weights: list[int], firing: Firing) -> None:
         if self.step is not None:
             values = iter(firing.values)
-            total = sum(next(values).tolist())
+            total = float(next(values))
             self.step({key: next(values) for key in gradients}, {key: next(values) for key in weights}, total)
 
     def _descend(

@@ -1,6 +1,6 @@
 """The probes that guard a training step.
 
-The guard reduces the loss and each gradient to a number, on the device. While those are finite, nothing
+The guard reduces each loss, and all gradients together, to a number, on the device. While those are finite, nothing
 crosses to the host. Otherwise all that the step was made from does: its batch, the variables as it read them,
 and what its random ops drew. Each lookup has a probe of its own, because XLA and a GPU let an index pass that
 the CPU's kernel refuses. The step itself goes on as it would have.
@@ -74,7 +74,7 @@ class StepListener(Protocol):
         """An index of this step is out of range."""
 
     def tripped(self, plan: StepPlan, sums: Array, values: Values) -> None:
-        """Some sums of losses and gradients are not finite. `values` are those that the plan has `sent`."""
+        """`sums`, of each loss and then of the gradients, are not all finite. `values` are the plan's `sent`."""
 
 
 class Guard:
@@ -220,7 +220,7 @@ class Guard:
                 self.listener.tripped(plan, firing.values[0], firing.values[1:])
 
         losses = [if_scalar(Tensor(graph, ref)) for ref in plan.losses]
-        sums = compute("Pack", losses + [squares(Tensor(graph, ref)) for ref in plan.gradients])
+        sums = compute("Pack", [*losses, squares([Tensor(graph, ref) for ref in plan.gradients])])
         tensors = [Tensor(graph, ref) for ref in (*plan.given, *plan.draws, *plan.reads)]
         for ref, (dtype, user) in plan.variables.items():
             tensors.append(rewriter.read_variable(Tensor(graph, ref), dtype, graph.nodes[user], before=True))

@@ -15,7 +15,9 @@ from itertools import count
 
 import tensorflow as tf
 
+from tfnb._tf.steps import variable_size
 from tfnb.graph import rewriter
+from tfnb.graph.packing import LARGE
 from tfnb.graph.rewriter import add_input, add_output, add_result, compute, constant, new_function
 from tfnb.graph.view import BRANCHES, LOOPS, OPAQUE, Node, Tensor, updates_of
 from tfnb.probes.probe import Values
@@ -70,20 +72,23 @@ def out_of_xla(call: Node, parcels: list[Parcel]) -> list[Parcel]:
     So each such output gets a tail of its own length. `_padded` would do too, but with it XLA compiles the
     whole step for dynamic shapes, and one with dropout takes up to half as long again.
 
-    A variable that the call leaves alone is read by the caller, which copies nothing. One that it updates has
-    to be copied, and as an output that is often a copy which XLA makes anyway.
+    A variable that follows no write is read by the caller, so that only an update copies it. A large one that
+    is updated does better as an output, since that is often a copy which XLA makes anyway.
     """
-    tails, as_given = count(1), dict[Tensor, Tensor]()
+    tails = count(1)
+
+    @cache
+    def at_first(handle: Tensor, dtype: tf.DType) -> Tensor:
+        if variable_size(handle.passed) > LARGE and updates_of(handle):
+            first_use = min(handle.graph.readers[handle], key=lambda user: user.position)
+            return add_output(call, [rewriter.read_variable(handle, dtype, first_use, before=True)])
+        return rewriter.read_variable(handle.graph.bindings[handle], dtype, call, before=True)
 
     @cache
     def brought(tensor: Tensor, fixed: bool) -> Tensor:
         node = tensor.producer
-        if node and node.op == "ReadVariableOp" and not node.controls and (handle := node.inputs[0].outer):
-            if handle not in as_given and updates_of(node.inputs[0]):
-                as_given[handle] = add_output(call, [tensor])
-            elif handle not in as_given:
-                as_given[handle] = rewriter.read_variable(handle, tensor.dtype, call, before=True)
-            return as_given[handle]
+        if node and node.op == "ReadVariableOp" and not node.controls and node.inputs[0].outer:
+            return at_first(node.inputs[0], tensor.dtype)
         if passed := tensor.plain.outer:
             return passed
         if fixed or (node and node.op in ("ReadVariableOp", "Const")):

@@ -120,7 +120,7 @@ class Ledger:
         """One step of some variables. A gradient is None if there is none to show.
 
         `weights` are those that the gradients belong to. The others are read now, so they must not be updated
-        yet. `squares` is the sum of the squares of all the gradients, if that is known.
+        yet. `squares` is `reductions.squares` of all the gradients, if that is known.
         """
         self._turn.submit(partial(self._step, gradients, weights or {}, squares), self._fault)
 
