@@ -68,10 +68,10 @@ class Shadow:
     def run(self, given: Sequence[Any], snapshot: Sequence[Any]) -> list[Any]:
         """The wanted tensors, each on its own device."""
         values, inputs = dict(zip(self._variables, snapshot, strict=True)), list[Any](self._passed)
-        for place, one in enumerate(self._passed):
+        for place, one in enumerate(inputs):
             if (value := values.get(id(one))) is not None:
-                is_handle = self._dtypes[place] == _RESOURCE
-                inputs[place] = scratch_variable(value, one.device) if is_handle else value
+                as_handle = self._dtypes[place] == _RESOURCE
+                inputs[place] = scratch_variable(value, one.device) if as_handle else value
         for place, position in self._given.items():
             inputs[place] = given[position]
         results = execute(

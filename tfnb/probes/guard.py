@@ -1,6 +1,6 @@
 """The probes that guard a training step.
 
-The guard reduces each loss, and all gradients together, to a number, on the device. While those are finite, nothing
+The guard reduces each loss and the gradients to a number, on the device. While those are finite, nothing
 crosses to the host. Otherwise all that the step was made from does: its batch, the variables as it read them,
 and what its random ops drew. Each lookup has a probe of its own, because XLA and a GPU let an index pass that
 the CPU's kernel refuses. The step itself goes on as it would have.
@@ -74,7 +74,7 @@ class StepListener(Protocol):
         """An index of this step is out of range."""
 
     def tripped(self, plan: StepPlan, sums: Array, values: Values) -> None:
-        """`sums`, of each loss and then of the gradients, are not all finite. `values` are the plan's `sent`."""
+        """Not all `sums` are finite: each loss, then the gradients. `values` are the plan's `sent`."""
 
 
 class Guard:

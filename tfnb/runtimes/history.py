@@ -6,6 +6,7 @@ and does not make each step wait for an accelerator.
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -80,6 +81,7 @@ class Follower:
         self._call: _Call | None = None
         self._pending: deque[_Report] = deque()
         self._jobs: deque[Job] = deque()
+        self._running = threading.RLock()
         self._due = 0.0
         self._suffixes = WeakKeyDictionary[Any, str]()
         self._numbers = count(1)
@@ -129,15 +131,15 @@ class Follower:
         self._flush()
 
     def postpone(self, job: Job) -> None:
-        """Within a `fit`, leave a job until the history is next recorded. Any thread may call it."""
-        if self._fitting is None:
-            job()
-        else:
-            self._jobs.append(job)
+        """In a step of `fit`, leave a job until the history is next recorded. Any thread may call it."""
+        self._jobs.append(job)
+        if (call := self._call) is None or not call.fitting:
+            self._run_jobs()
 
     @_guarded
     def validating(self, begun: bool) -> None:
-        self._flush()
+        if begun:
+            self._flush()
         if begun or self.recorder.clock.phase == "validation":
             self.recorder.clock.pause(phase="validation" if begun else None)
 
@@ -168,10 +170,14 @@ class Follower:
         values = {name: _aside(value) for name, value in values.items()}
         self._pending.append(_Report(values, suffix, step, phase, time.time()))
 
+    def _run_jobs(self) -> None:
+        with self._running:
+            while self._jobs:
+                self._jobs.popleft()()
+
     def _flush(self) -> None:
         self._due = time.monotonic() + _PENDING_SECONDS
-        while self._jobs:
-            self._jobs.popleft()()
+        self._run_jobs()
         reports = [self._pending.popleft() for _ in range(len(self._pending))]
         self._schedules.work_out([report.values for report in reports])
         for report in reports:

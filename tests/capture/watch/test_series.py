@@ -105,27 +105,73 @@ def test_every_and_match_thin_the_series_but_not_the_report():
     assert run.training.changed == NAMES
 
 
-def test_past_the_budget_fewer_steps_are_recorded_but_each_spike_and_nan_is():
-    w = tf.Variable(np.ones(1000, "float32"), name="w")
+@pytest.mark.parametrize("compiled", [False, True])
+def test_past_the_budget_fewer_steps_are_recorded_but_each_spike_and_nan_is(compiled):
+    w = tf.Variable(np.ones((10, 100), "float32"), name="w")
 
-    @tf.function
+    @tf.function(jit_compile=compiled)
     def step(scale):
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(scale * w)
         w.assign_sub(0.01 * tape.gradient(loss, w))
 
     def watched(**options):
-        w.assign(tf.ones(1000))
+        w.assign(tf.ones_like(w))
         with tfnb.capture(watch=w, memory="400kB", **options) as run:
             for n in range(200):
-                step(tf.constant({151: 3.0, 197: np.nan}.get(n, 1.0)))
+                step(tf.constant({131: 2.0**20, 151: 3.0, 197: np.nan}.get(n, 1.0)))
         return run, {record.step: record.stats.max for record in run["gradients/w"]}
 
     run, largest = watched()
     assert (largest[151], run["gradients/w"].first_nan.step, run["gradients/w"].count) == (3, 197, 200)
-    assert (min(largest), len(largest) < 100, run["weights/w"][-1].step) == (0, True, 200)
+    assert (min(largest), largest[131], run["weights/w"][-1].step) == (0, 2**20, 200)
+    assert [step for step in largest if 100 < step < 197] == [112, 128, 131, 144, 151, 160, 176, 192]
     assert any("fewer steps" in notice.message for notice in run.notices)
     assert not any("fewer steps" in notice.message for notice in watched(every=1)[0].notices)
+
+
+def test_compiled_gradients_may_be_scalar_shared_or_of_a_length_that_depends_on_data():
+    scale, table = tf.Variable(2.0, name="scale"), tf.Variable(tf.range(6.0), name="table")
+    one, other = (tf.Variable(tf.ones([2, 3]), name=name) for name in ("one", "other"))
+    variables = [scale, table, one, other]
+
+    def gradients(x):
+        with tf.GradientTape() as tape:
+            picked = tf.gather(table, tf.where(x > 0)[:, 0])
+            loss = scale * tf.reduce_sum(picked**2) + tf.reduce_sum(tf.reshape(x, [2, 3]) * (one + other))
+        return tape.gradient(loss, variables)
+
+    @tf.function(jit_compile=True)
+    def step(x):
+        for variable, gradient in zip(variables, gradients(x), strict=True):
+            variable.assign_sub(0.01 * tf.convert_to_tensor(gradient))
+
+    x = tf.constant([1.0, -1, 2, -2, 3, -3])
+    expected = [getattr(gradient, "values", gradient) for gradient in gradients(x)]
+    with tfnb.capture(watch=variables) as run:
+        step(x)
+    assert (run.notices, run.findings) == ([], [])
+    for name, gradient in zip(("scale", "table", "one", "other"), expected, strict=True):
+        np.testing.assert_allclose(run[f"gradients/{name}"][0].value, gradient, rtol=1e-6)
+
+
+def test_each_batch_loss_is_there_when_fit_returns_or_raises():
+    class Stop(keras.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            if batch == 5:
+                raise KeyboardInterrupt
+
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros")])
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    y, options = np.arange(8, dtype="float32"), {"batch_size": 1, "shuffle": False, "verbose": 0}
+    with tfnb.capture(watch=True) as run:
+        model.fit(y, y, **options)
+        assert [record.value for record in run.history["batch_loss"]] == list(y**2)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(y, y, callbacks=[Stop()], **options)
+        model.train_on_batch(y[7:], y[7:])
+        losses = [(record.step, record.value) for record in run.history["batch_loss"]]
+        assert losses == list(enumerate([*y**2, *y[:5] ** 2, 49]))
 
 
 @pytest.mark.parametrize("no_xla", [False, True])
