@@ -249,3 +249,18 @@ def test_without_tensorboard_the_capture_opens_and_the_error_is_tensorflows(monk
     with tfnb.capture() as run, pytest.raises(plain.type):
         tf.summary.scalar("x", 1.0, 0)
     assert run.notices == []
+
+
+def test_a_summary_in_a_branch_may_take_its_step_from_a_variable_that_the_caller_then_updates():
+    count = tf.Variable(0, dtype=tf.int64)
+
+    @tf.function
+    def step(x):
+        if x > 0:
+            tf.summary.scalar("x", x, step=count)
+        count.assign_add(1)
+
+    with tfnb.capture() as run:
+        for x in (1.0, -1.0, 3.0):
+            step(tf.constant(x))
+    assert [(record.step, record.value) for record in run["cond/x"]] == [(0, 1), (2, 3)]

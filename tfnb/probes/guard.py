@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -109,12 +109,11 @@ class Guard:
         )
 
     def probes(self, graph: Graph) -> Iterator[Probe]:
-        if graph.path in self._entries:
-            yield self._entry(graph, *self._entries[graph.path])
-        for name in self._lookups.get(graph.path, ()):
-            yield self._lookup(graph.nodes[name])
-        if graph.path in self._guarded:
-            yield self._guard(graph, self._guarded[graph.path])
+        found = [self._entry(graph, *self._entries[graph.path])] if graph.path in self._entries else []
+        found += [self._lookup(graph.nodes[name]) for name in self._lookups.get(graph.path, ())]
+        found += [self._guard(graph, self._guarded[graph.path])] if graph.path in self._guarded else []
+        # The step waits for its entry, which therefore must not wait for the step's summaries.
+        return (replace(probe, lane="guard") for probe in found)
 
     def _search(self, graph: Graph) -> None:
         if not any(map(is_backward, graph.nodes.values())):

@@ -72,11 +72,12 @@ class Probe:
     minor: bool = False  # It is for a check that a library makes.
     packing: Packing | None = None  # Where a transport can use it, some values stay eager tensors.
     fixed: Set[Tensor] = frozenset()  # Those whose shapes do not depend on data. They leave XLA uncopied.
+    lane: str = ""  # Probes of one lane report in the order in which they were found.
     patient: bool = False  # Its report can wait for that of another probe.
 
     @property
     def follows(self) -> bool:
-        """Whether it looks at what its node gives. Then no op of the program's waits for it."""
+        """Whether it looks at what its node gives. Otherwise the node waits for it."""
         return any(tensor.producer is self.node for tensor in self.tensors)
 
 

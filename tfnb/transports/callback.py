@@ -34,8 +34,8 @@ class Callbacks:
     def __init__(self, sparing: bool) -> None:
         self.held: list[object] = []
         self._sparing = sparing
-        self._latest: dict[tuple[Graph, bool], Node] = {}
-        self._reading: dict[Node, list[Tensor]] = {}  # The handles of the variables that each is given.
+        self._latest: dict[tuple[Graph, str, bool], Node] = {}
+        self._reading: dict[Graph, dict[Node, list[Tensor]]] = {}  # The handles of each one's variables.
 
     def install(self, probe: Probe, tap: Tap) -> None:
         """Call back when the probe's node runs: just before it, unless its outputs are wanted."""
@@ -62,21 +62,21 @@ class Callbacks:
         if follows or node.op == "Const":  # Nothing may want its result.
             rewriter.always_run(call)
         if not isinstance(effect, Shows):  # TensorFlow keeps only prints in order.
-            wait_for(call, filter(None, [self._latest.get((node.graph, follows))]))
-            self._latest[node.graph, follows] = call
+            wait_for(call, filter(None, [self._latest.get((node.graph, probe.lane, follows))]))
+            self._latest[node.graph, probe.lane, follows] = call
         if effect is None:
             reads = (tensor.made_by("ReadVariableOp") for tensor in probe.tensors)
-            self._reading[call] = [read[0] for read in reads if read]
+            handles = [read[0] for read in reads if read and read[0].graph is node.graph]
+            self._reading.setdefault(node.graph, {})[call] = handles
         return None
 
-    def delay_updates(self) -> None:
-        """Have updates wait for the callbacks that are given their variables. Call it once all are in place.
+    def delay_updates(self, graph: Graph) -> None:
+        """Have updates wait for the callbacks that are given their variables. Call it after all other edits.
 
         An update has to copy a variable whose value is still held, and most callbacks keep nothing. On an
         accelerator that copy takes less time than the wait.
         """
-        while self._reading:
-            call, handles = self._reading.popitem()
+        for call, handles in self._reading.pop(graph, {}).items():
             on_host = [one for one in handles if one.passed is not None and not is_remote(one.passed.device)]
             earlier = ancestors([call]) if on_host else set()
             for update in (node for one in on_host for node in updates_of(one) if node not in earlier):

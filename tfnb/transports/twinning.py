@@ -94,13 +94,13 @@ class _Twinning:
         for probe in self._probes(graph):
             self._twin.minor &= probe.minor
             self._callbacks.install(probe, Tap(self._sink, probe, harmless=was_compiled))
-        self._callbacks.delay_updates()
         for call in calls:
             for callee in call.callees:
                 if callee.compiled and not self._leaves_xla(callee):
                     self._carry_out(callee)
                 elif self._wanted(callee.name):
                     self._edit(callee, was_compiled)
+        self._callbacks.delay_updates(graph)
 
     def _carry_out(self, graph: Graph) -> None:
         # A library's check is not worth the risk that one more output changes what XLA fuses.

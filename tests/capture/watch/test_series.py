@@ -155,7 +155,7 @@ def test_compiled_gradients_may_be_scalar_shared_or_of_a_length_that_depends_on_
         np.testing.assert_allclose(run[f"gradients/{name}"][0].value, gradient, rtol=1e-6)
 
 
-def test_each_batch_loss_is_there_when_fit_returns_or_raises():
+def test_batch_losses_are_there_when_fit_returns_and_stay_in_order_after_an_interrupt():
     class Stop(keras.callbacks.Callback):
         def on_train_batch_begin(self, batch, logs=None):
             if batch == 5:
@@ -352,3 +352,43 @@ def test_a_step_that_is_exported_under_a_watch_holds_no_tap(tmp_path):
     with tfnb.capture(watch=loaded.w) as run:
         loaded.step()
     assert [values(run, name) for name in run if name.startswith("gradients")] == [[3]]
+
+
+def test_a_compiled_print_may_follow_the_update_of_a_table():
+    table = tf.Variable(tf.ones([5, 2]), name="table")
+
+    @tf.function(jit_compile=True)
+    def show():
+        tf.print("after", table)
+
+    @tf.function
+    def step(rows):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.gather(table, rows) ** 2)
+        table.scatter_sub(tape.gradient(loss, table))
+        show()
+
+    with tfnb.capture(watch=table) as run:
+        step(tf.constant([1]))
+    assert (run["after"][0].value[:2].tolist(), run.notices) == ([[1, 1], [-1, -1]], [])
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_layer_may_summarise_the_batch_of_a_watched_step(writes, tmp_path):
+    class Summarising(keras.layers.Layer):
+        def call(self, x):
+            tf.summary.scalar("mean", tf.reduce_mean(x), step=0)
+            return x
+
+        def compute_output_shape(self, shape):
+            return shape
+
+    model = keras.Sequential([keras.Input((1,)), Summarising(), keras.layers.Dense(1)])
+    model.compile("sgd", "mse", jit_compile=False, steps_per_execution=2)
+    x = np.arange(4, dtype="float32")
+    writer = tf.summary.create_file_writer(str(tmp_path)) if writes else tf.summary.create_noop_writer()
+    with tfnb.capture(watch=True) as run, writer.as_default():
+        model.fit(x, x, batch_size=1, shuffle=False, verbose=0)
+    [means] = [series for name, series in run.items() if name.endswith("mean")]
+    assert [(record.train_step, record.value) for record in means][-4:] == list(enumerate(x))
+    assert run.notices == []
