@@ -31,7 +31,7 @@ test-colab: native .venv-colab/ready
 
 # What TensorFlow itself cannot do on XLA_CPU, such as raise from CheckNumerics or keep Adam's slots.
 NOT_ON_DEVICE := eager or session or dataset or before or dropout or tensor_arrays or no_xla_uncompiles or fit \
-	or all_finite or every_float_type or made_from_a_string
+	or all_finite or every_float_type or made_from_a_string or update_of_a_table or layer_may_summarise
 
 test-device: native
 	TF_XLA_FLAGS=--tf_xla_enable_xla_devices TFNB_TEST_DEVICE=/device:XLA_CPU:0 $(BIN)/python $(PYTEST) \
