@@ -6,7 +6,6 @@ and does not make each step wait for an accelerator.
 
 from __future__ import annotations
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -26,7 +25,7 @@ from tfnb.graph.packing import is_remote
 from tfnb.record.clock import Phase
 from tfnb.record.finding import Finding
 from tfnb.record.recorder import Recorder
-from tfnb.record.serial import Job
+from tfnb.record.serial import Job, Serial
 from tfnb.record.wording import number
 from tfnb.runtimes.watch.inventory import unwrap, value_of
 
@@ -81,7 +80,7 @@ class Follower:
         self._call: _Call | None = None
         self._pending: deque[_Report] = deque()
         self._jobs: deque[Job] = deque()
-        self._running = threading.RLock()
+        self._turn = Serial()
         self._due = 0.0
         self._suffixes = WeakKeyDictionary[Any, str]()
         self._numbers = count(1)
@@ -134,7 +133,7 @@ class Follower:
         """In a step of `fit`, leave a job until the history is next recorded. Any thread may call it."""
         self._jobs.append(job)
         if (call := self._call) is None or not call.fitting:
-            self._run_jobs()
+            self._turn.submit(self._run_jobs)
 
     @_guarded
     def validating(self, begun: bool) -> None:
@@ -171,13 +170,12 @@ class Follower:
         self._pending.append(_Report(values, suffix, step, phase, time.time()))
 
     def _run_jobs(self) -> None:
-        with self._running:
-            while self._jobs:
-                self._jobs.popleft()()
+        while self._jobs:
+            self._jobs.popleft()()
 
     def _flush(self) -> None:
         self._due = time.monotonic() + _PENDING_SECONDS
-        self._run_jobs()
+        self._turn.submit(self._run_jobs)
         reports = [self._pending.popleft() for _ in range(len(self._pending))]
         self._schedules.work_out([report.values for report in reports])
         for report in reports:
