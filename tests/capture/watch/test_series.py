@@ -124,7 +124,8 @@ def test_past_the_budget_fewer_steps_are_recorded_but_each_spike_and_nan_is(comp
 
     run, largest = watched()
     assert (largest[151], run["gradients/w"].first_nan.step, run["gradients/w"].count) == (3, 197, 200)
-    assert (min(largest), largest[131], run["weights/w"][-1].step) == (0, 2**20, 200)
+    assert (min(largest), len(largest) < 100, run["weights/w"][-1].step) == (0, True, 200)
+    assert largest[131] == 2**20
     assert [step for step in largest if 100 < step < 197] == [112, 128, 131, 144, 151, 160, 176, 192]
     assert any("fewer steps" in notice.message for notice in run.notices)
     assert not any("fewer steps" in notice.message for notice in watched(every=1)[0].notices)
