@@ -133,6 +133,11 @@ def has_remote_devices() -> bool:
     return runtime()._server_def is not None
 
 
+def has_op_callbacks() -> bool:
+    """Whether something, such as `enable_check_numerics`, is shown all that this thread's calls return."""
+    return bool(runtime().op_callbacks)
+
+
 def compiling_device() -> str:
     """This thread's device if, like a TPU, it has XLA compile any function that is called on it."""
     spec = runtime().device_spec

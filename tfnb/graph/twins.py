@@ -7,7 +7,7 @@ and because a seeded random op keeps its place in its sequence in the kernels of
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +32,8 @@ class Twin:
     functions: list[Any] = field(default_factory=list, repr=False)  # Callees come before their callers.
     taps: list[object] = field(default_factory=list)  # They work for as long as they are held.
     notices: list[Notice] = field(default_factory=list)
+    further_results: int = 0  # It has so many after the original's,
+    takers: list[Callable[[Sequence[Any]], None]] = field(default_factory=list)  # and these want them.
     uncompiled: bool = False  # Some of it has left XLA.
     minor: bool = True  # Every tap is for a library's check, which is worth neither a copy nor a restart.
 

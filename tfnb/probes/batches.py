@@ -46,7 +46,7 @@ class Losses:
                 self.listener(list(losses.values()))
 
         always_run(last := add(graph, "IdentityN", [loss for _, loss in found]))
-        yield Probe(last, last.outputs, report, fixed={*last.outputs}, patient=True)
+        yield Probe(last, last.outputs, report, fixed={*last.outputs}, lazy=True, patient=True)
 
 
 class Batches:

@@ -22,7 +22,7 @@ from tfnb.graph.rewriter import read_variable
 from tfnb.graph.view import Graph, Node, Tensor, is_backward, is_update
 from tfnb.probes.probe import Firing, Probe
 
-Arrays = Mapping[int, Any]  # By the key of a variable. A large one on an accelerator is an eager tensor.
+Arrays = Mapping[int, Any]  # Arrays or eager tensors, by the key of a variable.
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,9 +85,8 @@ class Gradients:
             tensors = [total, *gradients.values(), *weights.values()]
             report = partial(self._report, list(gradients), list(weights))
             fixed = {total, *(one for one in gradients.values() if one.ref in place.fixed)}
-            yield Probe(
-                last, tensors, report, packing=self._packing(tensors, gradients, weights), fixed=fixed
-            )
+            packing = self._packing(tensors, gradients, weights)
+            yield Probe(last, tensors, report, packing=packing, fixed=fixed, lazy=packing is None)
 
     def _packing(self, tensors: list[Tensor], gradients: Arrays, weights: Arrays) -> Packing | None:
         forms = [self._forms[key] for key in (*gradients, *weights)]

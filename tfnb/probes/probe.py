@@ -73,6 +73,7 @@ class Probe:
     packing: Packing | None = None  # Where a transport can use it, some values stay eager tensors.
     fixed: Set[Tensor] = frozenset()  # Those whose shapes do not depend on data. They leave XLA uncopied.
     lane: str = ""  # Probes of one lane report in the order in which they were found.
+    lazy: bool = False  # Its report would sooner have eager tensors than arrays, as it seldom reads them.
     patient: bool = False  # Its report can wait for that of another probe.
 
     @property
@@ -101,7 +102,7 @@ def _joined(host: Probe, guest: Probe) -> Probe:
         second(Firing(firing.recorder, firing.values[split:]))
 
     tensors, fixed = [*host.tensors, *guest.tensors], host.fixed | guest.fixed
-    return replace(host, tensors=tensors, report=report, fixed=fixed)
+    return replace(host, tensors=tensors, report=report, fixed=fixed, lazy=host.lazy and guest.lazy)
 
 
 class Finder(Protocol):

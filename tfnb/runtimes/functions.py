@@ -12,7 +12,7 @@ has to run, the sequence starts again, and the user is told.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -122,7 +122,8 @@ class Functions:
     def twin_of(
         self, recorder: Recorder, function: Function, inputs: Sequence[Any] = (), *extra: Finder
     ) -> Twin:
-        variant = Variant.of(recorder.options, functions.compiling_device())
+        returning = bool(extra) and not functions.has_op_callbacks()  # Only a call from Python is advised.
+        variant = Variant.of(recorder.options, functions.compiling_device(), returning)
         replica = functions.current_replica()
         if variant.no_xla and not function.compiles:
             variant = variant._replace(no_xla=False)
@@ -143,17 +144,16 @@ class Functions:
             try:
                 if function is not None and function.quiet and not advisers and function.drawn is None:
                     return original(runtime, name, tensor_inputs, num_outputs)
-                chosen, inputs = self._choose(name, tensor_inputs)
+                run, (twin, inputs) = partial(original, runtime), self._choose(name, tensor_inputs)
                 try:
-                    with _placing(chosen != name):
-                        outputs = original(runtime, chosen, inputs, num_outputs)
+                    outputs = _call(run, name, twin, inputs, num_outputs)
                 except tf.errors.OpError as error:
-                    if chosen == name or not never_started(error):
+                    if twin is None or not never_started(error):
                         raise
                     outputs = _UNCALLED
                 if outputs is _UNCALLED:  # Outside the handler, so that an error has no other as its context.
-                    with self._second_choice(known[name], inputs) as chosen, _placing(chosen != name):
-                        outputs = original(runtime, chosen, inputs, num_outputs)
+                    with self._second_choice(known[name], inputs) as twin:
+                        outputs = _call(run, name, twin, inputs, num_outputs)
             except tf.errors.OpError as error:
                 for listener in self._listeners:
                     listener(name.decode(), error)
@@ -168,33 +168,32 @@ class Functions:
         return call_function
 
     @contextmanager
-    def _second_choice(self, function: Function, inputs: Sequence[Any]) -> Iterator[bytes]:
+    def _second_choice(self, function: Function, inputs: Sequence[Any]) -> Iterator[Twin]:
         """What to call when XLA has refused a twin. If that fails too, the fault was the program's own."""
         variant = Variant(device=functions.compiling_device(), refused=True)
         library = Library(notes=self.twins.notes, inputs=inputs, replica=functions.current_replica())
         make = partial(make_twin, self._sink, variant, library, [function.name], [RULES])
         twin = function.twin((variant, library.replica), make)
-        yield _name(function, twin)
+        yield twin
         if (recorder := self._sink.recorder) is not None:
             twin.announce(recorder)
             if not twin.uncompiled:
                 recorder.notice("xla-checks-dropped", _REFUSED, nearest())
 
-    def _choose(self, name: bytes, inputs: list[Any]) -> tuple[bytes, list[Any]]:
-        """The function to call for `name`, and its inputs."""
+    def _choose(self, name: bytes, inputs: list[Any]) -> tuple[Twin | None, list[Any]]:
+        """The twin to call for `name`, if any, and its inputs."""
         if (recorder := self._sink.recorder) is None or name in self._broken:
-            return name, inputs
+            return None, inputs
         try:
             if (function := self.twins.functions.get(name)) is None:
                 if (owner := functions.calling_function()) is None:
-                    return name, inputs
+                    return None, inputs
                 function = self.twins.register(name, owner)
-            twin, inputs = self._twin_for(recorder, function, inputs)
-            return _name(function, twin), inputs
+            return self._twin_for(recorder, function, inputs)
         except Exception as error:
             self._broken.add(name)
             recorder.fault("tapping a graph function", error, nearest())
-            return name, inputs
+            return None, inputs
 
     def _twin_for(
         self, recorder: Recorder, function: Function, inputs: list[Any]
@@ -230,22 +229,26 @@ class Functions:
             functions.divert(owner, partial(_call_drawing_twin, self._sink, function))
 
 
-def _placing(twin: bool) -> AbstractContextManager[None]:
-    """A device that compiles every function would compile a twin's callbacks too."""
-    return tf.device(None) if twin and functions.compiling_device() else nullcontext()
-
-
-def _name(function: Function, twin: Twin | None) -> bytes:
-    return (function.name if twin is None else twin.names.get(function.name, function.name)).encode()
+def _call(run: Callable[..., Any], name: bytes, twin: Twin | None, inputs: list[Any], count: int) -> Any:
+    """The `count` results of a function, from its twin if it has one."""
+    if twin is None or not twin.names:
+        return run(name, inputs, count)
+    if functions.compiling_device():  # It would compile the twin's callbacks too.
+        with tf.device(None):
+            return _call(run, name, twin, inputs, count)
+    results = run(twin.names[name.decode()].encode(), inputs, count + twin.further_results)
+    for take in twin.takers:
+        take(results)
+    return results[:count] if count else None
 
 
 def _call_drawing_twin(
     sink: Sink, function: Function, name: bytes, inputs: list[Any], num_outputs: int
 ) -> Any:
     """Call a function whose twin may hold its place in a random sequence."""
-    name = _name(function, function.drawing_twin()) if sink.recorder is None else name
+    twin = function.drawing_twin() if sink.recorder is None else None
     try:
-        return functions.runtime().call_function(name, inputs, num_outputs)
+        return _call(functions.runtime().call_function, name, twin, inputs, num_outputs)
     except tf.errors.OpError as error:
         _disguise(error)
         raise

@@ -18,12 +18,12 @@ from numpy.typing import NDArray
 from tfnb._tf.eager import EagerTensor, execute
 from tfnb._tf.steps import view_of
 from tfnb.diagnose import training
-from tfnb.graph.packing import stays
+from tfnb.graph.packing import is_remote, stays
 from tfnb.record.leaf import Content, Reduced
 from tfnb.record.recorder import dtype_name
 from tfnb.stats import Stats, sketch_of, sketch_of_buckets, stats_of
 
-Held = Any  # An array, or an eager tensor on an accelerator.
+Held = Any  # An array or an eager tensor. One that stays a tensor when brought `near` is far.
 
 _Key = TypeVar("_Key")
 _BUCKETS = 32
@@ -33,7 +33,8 @@ def near(tensor: Any) -> Held:
     """The array may be TensorFlow's own buffer."""
     if not isinstance(tensor, EagerTensor):
         return np.asarray(tensor)
-    return tensor if stays(tensor.backing_device, tensor.dtype, tensor.shape) else view_of(tensor)
+    far = is_remote(device := tensor.backing_device) and stays(device, tensor.dtype, tensor.shape)
+    return tensor if far else view_of(tensor)
 
 
 def is_far(held: Held) -> bool:

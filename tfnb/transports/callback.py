@@ -25,7 +25,7 @@ from tfnb.probes.probe import Probe, Raises, Shows, Values
 from tfnb.transports.host import HostPart
 from tfnb.transports.tap import Tap
 
-_Function = Callable[[Values], object]
+Delivery = Callable[[Values], object]
 
 
 class Callbacks:
@@ -101,7 +101,7 @@ class Callbacks:
             rewriter.add_result(excerpt.cut(other))
         return [*wanted.outputs, *rewriter.choose(wanted.outputs[0], tensors, whole, cut).outputs]
 
-    def call(self, graph: Graph, function: _Function, tensors: list[Tensor], unless: Tensor | None) -> Node:
+    def call(self, graph: Graph, function: Delivery, tensors: list[Tensor], unless: Tensor | None) -> Node:
         """A node that calls `function` with the values of `tensors`."""
         if unless is None and not _in_dataset(graph):
             return self._py_func(graph, function, tensors)
@@ -141,9 +141,7 @@ class Callbacks:
             rewriter.redirect(output, passed.outputs[0])
             wait_for(passed, [node])
 
-    def _py_func(
-        self, graph: Graph, function: _Function, inputs: list[Tensor], answers: bool = False
-    ) -> Node:
+    def _py_func(self, graph: Graph, function: Delivery, inputs: list[Tensor], answers: bool = False) -> Node:
         def callback(*values: Any) -> Any:
             answer = function(list(map(as_array, values)))
             return np.bool_(answer) if answers else ()

@@ -22,6 +22,7 @@ from tfnb.probes.probe import Probe, Shows, Stores, Values
 from tfnb.transports.callback import Callbacks
 from tfnb.transports.host import CannotTravel, HostPart, Rebuild
 from tfnb.transports.parcels import Parcel, Route, out_of_xla, through, unpacked
+from tfnb.transports.returns import Returns
 from tfnb.transports.sink import Sink
 from tfnb.transports.tap import Tap
 
@@ -38,10 +39,10 @@ _Firing = tuple[list[int], Callable[[], object]]  # Its place in the order of ex
 
 
 class Outputs:
-    """Brings the probes within one compiled graph out to its caller."""
+    """Brings the probes within one compiled graph out to its caller, which may have `returns`."""
 
-    def __init__(self, sink: Sink, callbacks: Callbacks, graph: Graph) -> None:
-        self._sink, self._callbacks, self._root = sink, callbacks, graph
+    def __init__(self, sink: Sink, callbacks: Callbacks, returns: Returns | None, graph: Graph) -> None:
+        self._sink, self._callbacks, self._returns, self._root = sink, callbacks, returns, graph
         self._parcels: defaultdict[Graph, list[Parcel]] = defaultdict(list)
         self._calls: defaultdict[Graph, dict[Node, None]] = defaultdict(dict)  # Those that lead to a parcel.
 
@@ -62,9 +63,7 @@ class Outputs:
         for gated in (False, True):
             if group := [parcel for parcel in parcels if parcel.tap.gated == gated]:
                 passed = compute("Equal", compute("AddN", [p.fired for p in group]), 0) if gated else None
-                rewriter.always_run(delivery := self._deliver(call, group, unless=passed))
-                for node in waiting:
-                    rewriter.wait_for(node, [delivery])
+                self._deliver(call, group, passed, waiting)
 
     def _send(self, probe: Probe) -> HostPart | None:
         """Start a probe on its way. One that cannot travel, and that XLA can do without, is left behind."""
@@ -98,8 +97,8 @@ class Outputs:
         inner_calls = (inner for callee in call.callees for inner in self._calls[callee])
         return parcels + [parcel for inner in inner_calls for parcel in through(inner, self._within(inner))]
 
-    def _deliver(self, call: Node, parcels: list[Parcel], unless: Tensor | None) -> Node:
-        """One callback for all, since the firings of a loop's probes are interleaved."""
+    def _deliver(self, call: Node, parcels: list[Parcel], unless: Tensor | None, waiting: list[Node]) -> None:
+        """One delivery for all, since the firings of a loop's probes are interleaved."""
         tensors, readers = list[Tensor](), []
         for parcel in parcels:
             own, replay = parcel.all, parcel.host.replay
@@ -119,7 +118,13 @@ class Outputs:
             for _, fire in sorted(firings, key=lambda firing: firing[0]):
                 fire()
 
-        return self._callbacks.call(call.graph, deliver, tensors, unless)
+        if self._returns is not None and all(parcel.tap.effect is None for parcel in parcels):
+            lazy = all(parcel.tap.lazy and parcel.kept is None for parcel in parcels)
+            return self._returns.call(deliver, tensors, unless, lazy)
+        rewriter.always_run(callback := self._callbacks.call(call.graph, deliver, tensors, unless))
+        for node in waiting:
+            rewriter.wait_for(node, [callback])
+        return None
 
 
 def called_from_shell(graph: Graph, device: str) -> Graph:
@@ -160,8 +165,8 @@ def _swap_for_variable(call: Node, writers: list[Tensor]) -> None:
 
 
 def _only_firing(tap: Tap, replay: Rebuild, route: Route, values: Values) -> Iterator[_Firing]:
-    if values[0] or isinstance(tap.effect, Shows):
-        yield [step or 0 for step in route], lambda: tap.fire(replay(values[1:]), whole=bool(values[0]))
+    if (whole := bool(values[0])) or isinstance(tap.effect, Shows):
+        yield [step or 0 for step in route], lambda: tap.fire(replay(values[1:]), whole=whole)
 
 
 def _firings(tap: Tap, replay: Rebuild, route: Route, values: Values) -> Iterator[_Firing]:

@@ -18,6 +18,7 @@ from tfnb.record.options import Options
 from tfnb.transports.callback import Callbacks
 from tfnb.transports.host import CannotTravel
 from tfnb.transports.outputs import Outputs, called_from_shell
+from tfnb.transports.returns import Returns
 from tfnb.transports.sink import Sink
 from tfnb.transports.tap import Tap
 
@@ -33,12 +34,13 @@ class Variant(NamedTuple):
     no_xla: bool = False
     sparing: bool = False  # Some prints will not be recorded, and copying them to the host would cost.
     device: str = ""  # Set if the call is made on a device that compiles every function.
+    returning: bool = False  # Whoever calls it takes further results.
     refused: bool = False  # XLA has failed to compile the function with extra outputs.
 
     @classmethod
-    def of(cls, options: Options, device: str = "") -> Variant:
+    def of(cls, options: Options, device: str = "", returning: bool = False) -> Variant:
         skips = options.every > 1 or options.first is not None or options.match is not None
-        return cls(options.no_xla, skips and _has_accelerator(), device)
+        return cls(options.no_xla, skips and _has_accelerator(), device, returning)
 
 
 @cache
@@ -78,8 +80,11 @@ class _Twinning:
             if self._variant.device:
                 graph.function.attr[MUST_COMPILE].b = True
             if graph.compiled and not self._leaves_xla(graph):
-                graph = called_from_shell(graph, self._variant.device)
-            self._edit(graph, was_compiled=False)
+                shell = called_from_shell(graph, self._variant.device)
+                self._carry_out(graph, Returns(self._twin) if self._variant.returning else None)
+                graph = shell
+            else:
+                self._edit(graph, was_compiled=False)
             if (twin := rewriter.commit(graph)) != graph.name:
                 self._twin.names[name] = twin
         return self._twin
@@ -102,7 +107,7 @@ class _Twinning:
                     self._edit(callee, was_compiled)
         self._callbacks.delay_updates(graph)
 
-    def _carry_out(self, graph: Graph) -> None:
+    def _carry_out(self, graph: Graph, returns: Returns | None = None) -> None:
         # A library's check is not worth the risk that one more output changes what XLA fuses.
         probes = [probe for probe in self._probes_from(graph) if not probe.minor]
         if self._variant.refused:
@@ -110,7 +115,7 @@ class _Twinning:
                 raise CannotTravel("What this line is given", needed.node, graph)
         elif probes:
             self._twin.minor = False
-            Outputs(self._sink, self._callbacks, graph).install(probes)
+            Outputs(self._sink, self._callbacks, returns, graph).install(probes)
 
     def _probes(self, graph: Graph) -> list[Probe]:
         return pooled(probe for finder in self._finders for probe in finder.probes(graph))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfnb._tf.steps import shape_of
 from tfnb.diagnose.findings.anatomy import Curve
 from tfnb.diagnose.findings.evidence import Array
 from tfnb.record.leaf import Content
@@ -27,7 +28,7 @@ def contents(tensors: Sequence[Any], whole: Sequence[bool]) -> list[Content]:
 
 
 def size_of(tensor: Any) -> int:
-    return int(math.prod(tensor.shape) * tensor.dtype.size)
+    return int(math.prod(shape_of(tensor)) * tensor.dtype.size)
 
 
 def flat_shares(tensor: Any, curve: Curve) -> tuple[int, Array]:

@@ -93,7 +93,7 @@ class Tracker:
             if finite and track.steps < track.idle_until and (spared or not admits(track.steps)):
                 track.steps, track.shown, track.unapplied = track.steps + 1, track.shown + 1, True
             else:
-                busy[track] = gradient
+                busy[track] = None if gradient is None else near(gradient)
         if busy:
             self._attend(busy, weights, finite, spared)
 
@@ -217,9 +217,8 @@ class Tracker:
 
 
 def _now(track: Track, given: Held | None) -> Held | None:
-    if given is not None:
-        return given
-    return None if (tensor := read(track.weight.variable)) is None else near(tensor)
+    tensor = read(track.weight.variable) if given is None else given
+    return None if tensor is None else near(tensor)
 
 
 def _own(content: Content) -> Any:

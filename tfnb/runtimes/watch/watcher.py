@@ -29,7 +29,7 @@ from tfnb.record.recorder import Recorder
 from tfnb.record.verdicts import Verdicts
 from tfnb.runtimes.functions import Borrow, FunctionCall
 from tfnb.runtimes.keras import PACKAGES
-from tfnb.runtimes.reducing import Held, near
+from tfnb.runtimes.reducing import Held
 from tfnb.runtimes.tapes import Forward, Op, TapeListener, stored
 from tfnb.runtimes.watch import Watched
 from tfnb.runtimes.watch.inventory import keras_classes, key_of
@@ -255,4 +255,4 @@ def _held(gradient: Any) -> Held | None:
     """The program may write to an array of its own."""
     if isinstance(gradient, np.ndarray):
         return gradient.copy()
-    return None if gradient is None else near(stored(gradient))
+    return None if gradient is None else stored(gradient)

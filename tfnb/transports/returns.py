@@ -1,0 +1,41 @@
+"""The transport for the end of a function that Python calls: tensors come back as further results.
+
+That saves a step a callback on another thread and a guard its `If`. It is for tensors that are at hand anyway
+when the function ends, as XLA's outputs are: any other would be kept alive, and an update would copy it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfnb._tf.steps import view_of
+from tfnb.graph.rewriter import add_result
+from tfnb.graph.twins import Twin
+from tfnb.graph.view import Tensor
+from tfnb.transports.callback import Delivery
+
+
+class Returns:
+    """Adds results to the outermost graph of one twin."""
+
+    def __init__(self, twin: Twin) -> None:
+        self._twin = twin
+        self._places: dict[Tensor, int] = {}
+
+    def call(self, function: Delivery, tensors: list[Tensor], unless: Tensor | None, lazy: bool) -> None:
+        """Have `function` called after the twin, with `tensors` as arrays or, if `lazy`, as they came."""
+        places, gate = list(map(self._place, tensors)), None if unless is None else self._place(unless)
+
+        def take(results: Sequence[Any]) -> None:
+            if gate is None or not results[gate]:
+                function([results[place] if lazy else view_of(results[place]) for place in places])
+
+        self._twin.takers.append(take)
+
+    def _place(self, tensor: Tensor) -> int:
+        if tensor not in self._places:
+            self._places[tensor] = len(tensor.graph.function.ret)
+            self._twin.further_results += 1
+            add_result(tensor)
+        return self._places[tensor]
