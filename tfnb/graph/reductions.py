@@ -27,7 +27,7 @@ def squares(tensors: Sequence[Tensor]) -> Tensor:
     if not tensors[0].graph.compiled:
         return compute("Sum", compute("Pack", [compute("L2Loss", _floats(one)) for one in tensors]), 0)
     nothing = constant(tensors[0].graph, [], tf.float32)  # `ConcatV2` wants two or more.
-    return compute("L2Loss", compute("ConcatV2", [*map(_unit_sums, tensors), nothing], 0))
+    return compute("L2Loss", compute("ConcatV2", [*map(_unit_sizes, tensors), nothing], 0))
 
 
 def if_scalar(tensor: Tensor) -> Tensor:
@@ -69,6 +69,24 @@ def _floats(tensor: Tensor) -> Tensor:
 
 def _flat_floats(tensor: Tensor) -> Tensor:
     return compute("Reshape", _floats(tensor), [-1])
+
+
+def _unit_sizes(tensor: Tensor) -> Tensor:
+    """`_unit_sums`, or for a dense kernel's gradient xᵀδ those of |x|ᵀδ, if x and δ are less to read.
+
+    XLA knows the sizes as it compiles, and drops the way that is not taken.
+    """
+    node, sums = tensor.plain.producer, _unit_sums(tensor)
+    if node is None or node.op != "MatMul" or tensor.dtype != tf.float32:
+        return sums
+    if (node.attr("transpose_a"), node.attr("transpose_b")) != (True, False):
+        return sums
+    x, delta = node.inputs
+    scale = constant(tensor.graph, 2**24, tf.float32)  # A row's sum must not overflow: times 0, that is NaN.
+    rows = compute("Sum", compute("RealDiv", compute("Abs", x), scale), 1, keep_dims=True)
+    sizes = compute("Mul", _unit_sums(compute("Mul", rows, delta)), scale)
+    *factors, product = (compute("Size", one, out_type=tf.int64) for one in (x, delta, tensor))
+    return compute("SelectV2", compute("Less", compute("AddN", factors), product), sizes, sums)
 
 
 def _unit_sums(tensor: Tensor) -> Tensor:

@@ -108,3 +108,36 @@ def test_watching_does_not_change_how_a_sum_of_gradients_is_grouped():
         return [weight.tobytes() for weight in model.get_weights()]
 
     assert weights(tfnb.capture(watch=True)) == weights(nullcontext())
+
+
+@pytest.mark.parametrize("rows", [2, 200])
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(
+    ("row", "slope"),
+    [
+        ([1, 2], 3),
+        ([3e38, -3e38], 0),
+        ([1e30, -1e30], 1e10),
+        ([1, np.inf], 0),
+        ([np.nan, 1], 0),
+        ([0, 0], np.inf),
+    ],
+)
+def test_a_compiled_dense_kernel_raises_the_alarm_just_when_its_gradient_is_not_finite(
+    rows, masked, row, slope
+):
+    kernel, x = tf.Variable(tf.zeros([20, 20])), np.zeros((rows, 20), "float32")
+    x[0, :2], x[0, 2] = row, 1
+
+    @tf.function(jit_compile=True)
+    def step(x, slope):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum((x[x[:, 2] > 0] if masked else x) @ kernel * slope)
+        kernel.assign_sub(0 * tf.clip_by_value(tape.gradient(loss, kernel), -1, 1))
+
+    with tfnb.capture(watch=kernel) as run:
+        step(x, np.float32(slope))
+    with np.errstate(all="ignore"):
+        finite = np.isfinite(x[0] * np.float32(slope)).all()
+    alarms = [finding.step for finding in run.findings if finding.code == "non-finite"]
+    assert (alarms, run.notices) == ([] if finite else [0], [])
