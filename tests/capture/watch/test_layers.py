@@ -117,6 +117,17 @@ def test_samples_are_dense_at_first_unless_every_is_given(options, sampled):
     assert steps_of(run["update_ratio/first/kernel"]) == steps_of(run["gradients/first/kernel"])
 
 
+@pytest.mark.parametrize(("width", "kept"), [(2_000, [0, 1, 2, 3, 4, 5]), (20_000, [0, 1, 2, 4])])
+def test_a_sample_keeps_its_values_if_they_are_few_and_otherwise_at_each_doubling(width, kept):
+    model = network(width=width)
+    model.compile("sgd", "mse")
+    with tfnb.capture(watch=True) as run:
+        model.fit(X, Y, epochs=6, verbose=0)
+    outputs = run.layers["first"].output
+    assert [record.train_step for record in outputs if record.value is not None] == kept
+    assert [record.histogram()[:, 2].sum() for record in outputs] == [8 * width] * 6
+
+
 def test_models_that_take_turns_each_hold_their_own_layers():
     maker = keras.Sequential([keras.Input((4,)), layers.Dense(4, name="made")], name="maker")
     critic = keras.Sequential([keras.Input((4,)), layers.Dense(1, name="score")], name="critic")

@@ -29,13 +29,15 @@ from tfnb.runtimes.sampling.wiring import eager_step, unfinished_step
 from tfnb.runtimes.tapes import Forward, Op, TapeListener
 from tfnb.runtimes.watch.ledger import Ledger
 
+_LEAN = 64  # Most samples have so many times less room. To keep a small value is quicker than to sketch it.
+
 
 @dataclass
 class _Progress:
     """How far one course has come. Its steps are counted from its own first."""
 
     next_due: int = 0
-    next_whole: int = 0  # The next sample that keeps its values.
+    next_whole: int = 0  # The next sample that has the whole room for its values.
     latest_loss: int = -1
     inputs: Sequence[int] = ()  # Their places in its batches.
     makers: set[Hashable] = field(default_factory=set)  # Of its losses: each line, with how many it trains.
@@ -47,7 +49,7 @@ class Due:
 
     course: Course
     step: int
-    whole: bool
+    room: int  # For its values, in bytes.
 
 
 class Sampler(TapeListener):
@@ -71,12 +73,12 @@ class Sampler(TapeListener):
             progress.next_due = next_sample(age, self._recorder.options.sample_every)
             if whole := age >= progress.next_whole:
                 progress.next_whole = max(2 * age, 1)
-            return Due(course, step, whole)
+            return Due(course, step, self._room if whole else self._room // _LEAN)
 
     def take(self, due: Due, survey: Survey, values: Tensors) -> None:
         recorder, course = self._recorder, due.course
         with unrecorded():
-            seen = survey.sight(due.step, values, due.whole * self._room)
+            seen = survey.sight(due.step, values, due.room)
         infos = self.paths.infos(course, list(seen.layers))
         recorder.observe({infos[call]: contents for call, contents in seen.layers.items()}, due.step)
         batch = {name + course.suffix: part for name, part in seen.batch.items()}
