@@ -72,7 +72,7 @@ def _flat_floats(tensor: Tensor) -> Tensor:
 
 
 def _unit_sizes(tensor: Tensor) -> Tensor:
-    """`_unit_sums`, or for a dense kernel's gradient xᵀδ those of |x|ᵀδ, if x and δ are less to read.
+    """`_unit_sums`, or for a dense kernel's gradient xᵀδ a measure of |x|ᵀ|δ|, if x and δ are less to read.
 
     XLA knows the sizes as it compiles, and drops the way that is not taken.
     """
@@ -81,10 +81,11 @@ def _unit_sizes(tensor: Tensor) -> Tensor:
         return sums
     if (node.attr("transpose_a"), node.attr("transpose_b")) != (True, False):
         return sums
-    x, delta = node.inputs
-    scale = constant(tensor.graph, 2**24, tf.float32)  # A row's sum must not overflow: times 0, that is NaN.
-    rows = compute("Sum", compute("RealDiv", compute("Abs", x), scale), 1, keep_dims=True)
-    sizes = compute("Mul", _unit_sums(compute("Mul", rows, delta)), scale)
+    x, delta = (compute("Abs", factor) for factor in node.inputs)
+    # Down, lest a row's sum overflow and, times 0, give NaN. Then up, to about the size of signed sums.
+    down, up = (constant(tensor.graph, 2.0**power, tf.float32) for power in (-24, 18))
+    rows = compute("Sum", compute("Mul", x, down), 1, keep_dims=True)
+    sizes = compute("Mul", _unit_sums(compute("Mul", rows, delta)), up)
     *factors, product = (compute("Size", one, out_type=tf.int64) for one in (x, delta, tensor))
     return compute("SelectV2", compute("Less", compute("AddN", factors), product), sizes, sums)
 

@@ -127,12 +127,14 @@ def test_a_compiled_dense_kernel_raises_the_alarm_just_when_its_gradient_is_not_
     rows, masked, row, slope
 ):
     kernel, x = tf.Variable(tf.zeros([20, 20])), np.zeros((rows, 20), "float32")
-    x[0, :2], x[0, 2] = row, 1
+    x[:2, :2], x[:2, 2] = [row, np.negative(row)], 1  # Their signs cancel in any sum but the gradient's.
+    x[:2, 3] = 1, -1
 
     @tf.function(jit_compile=True)
     def step(x, slope):
         with tf.GradientTape() as tape:
-            loss = tf.reduce_sum((x[x[:, 2] > 0] if masked else x) @ kernel * slope)
+            x = x[x[:, 2] > 0] if masked else x
+            loss = tf.reduce_sum(x @ kernel * (x[:, 3:4] * slope))
         kernel.assign_sub(0 * tf.clip_by_value(tape.gradient(loss, kernel), -1, 1))
 
     with tfnb.capture(watch=kernel) as run:
