@@ -1,13 +1,15 @@
 """Whole cells in a real kernel, with and without the magic, timed from request to idle."""
 
+import time
 from functools import partial
 
+from tests.benchmarks.fitting import mean_of
 from tests.benchmarks.harness import Result, against, best_times, figure_from
 from tests.kernel import start_kernel
 
 SETUP = """
 %load_ext tfnb
-import keras, numpy as np, tensorflow as tf
+import time, keras, numpy as np, tensorflow as tf
 
 small = tf.random.normal([20])
 
@@ -34,13 +36,16 @@ def compiled(kind, optimizer="adam", **options):
 printing, quiet = compiled(Printing), compiled(keras.Sequential)
 schedule = keras.optimizers.schedules.CosineDecay(1e-3, 10_000)
 followed = compiled(keras.Sequential, keras.optimizers.Adam(schedule), metrics=["mae"])
+end = keras.callbacks.LambdaCallback(on_train_end=lambda logs: setattr(end, "time", time.perf_counter()))
 rng = np.random.default_rng(0)
 x, y = rng.normal(size=(9600, 1000)).astype("float32"), rng.normal(size=(9600, 1)).astype("float32")
 pipeline = tf.data.Dataset.from_tensor_slices(x).map(tf.tanh).shuffle(256).batch(8).repeat(4).prefetch(2)
 large, larger = tf.random.normal([10**6]), tf.random.normal([10**7])
 """
-FIT = ".fit(x, y, batch_size=32, verbose=0);"
-VALIDATED_FIT = ".fit(x, y, batch_size=32, epochs=3, validation_data=(x[:320], y[:320]), verbose=0);"
+FIT = """
+{}.fit(x, y, batch_size=32, verbose=0, callbacks=[end], {})
+waited = time.perf_counter() - end.time
+""".format
 
 IMPORT = """
 import time
@@ -61,6 +66,12 @@ def _cells(kernel):
     def with_and_without(cell, rounds=5):
         return times(f"%%tfprint\n{cell}", cell, rounds=rounds)
 
+    def fitting(cell):
+        """As `Fit.seconds`, less the wait for tf.data, which rounds unequal times up to the same."""
+        start = time.perf_counter()
+        kernel.ok(cell)
+        return time.perf_counter() - start - kernel.value("waited")
+
     for work, cell, target in [
         ("2,000 small prints from a graph", "graph_prints(small, tf.constant(2000));", 5),
         ("2,000 small eager prints", "eager_prints(2000)", 3),
@@ -70,18 +81,18 @@ def _cells(kernel):
             f"{work}: speed-up over plain", plain / ours, at_least=target, detail=against(ours, plain)
         )
 
-    ours, plain = with_and_without(f"printing{FIT}", rounds=7)
-    work = "`fit` that prints loss and 10⁶ weights at each of 300 steps: time over plain"
-    yield Result(work, ours / plain, at_most=1.05, detail=against(ours, plain))
-
-    for work, cell in [
-        ("`fit`", f"quiet{FIT}"),
-        ("`fit` with a metric, a schedule and validation", f"followed{VALIDATED_FIT}"),
-        ("`tf.data` pipeline", "for _ in pipeline: pass"),
+    validated = FIT("followed", "epochs=3, validation_data=(x[:320], y[:320])")
+    for work, cell, target in [
+        ("`fit` that prints loss and 10⁶ weights at each of 300 steps", FIT("printing", ""), 1.05),
+        ("`fit` that prints nothing", FIT("quiet", ""), 1.03),
+        ("The same with a metric, a schedule and validation", validated, 1.03),
     ]:
-        ours, plain = with_and_without(cell, rounds=11)
-        work = f"{work} that prints nothing: time over plain"
-        yield Result(work, ours / plain, at_most=1.03, detail=against(ours, plain))
+        ours, plain = mean_of(9, partial(fitting, f"%%tfprint{cell}"), partial(fitting, cell))
+        yield Result(f"{work}: time over plain", ours / plain, at_most=target, detail=against(ours, plain))
+
+    ours, plain = with_and_without("for _ in pipeline: pass", rounds=11)
+    work = "`tf.data` pipeline that prints nothing: time over plain"
+    yield Result(work, ours / plain, at_most=1.03, detail=against(ours, plain))
 
     call = "%%tfprint\ngraph_prints({}, tf.constant({}));".format
     for work, few, many in [
