@@ -29,6 +29,7 @@ from tfnb.record.recorder import Recorder
 from tfnb.runtimes.datasets import Datasets
 from tfnb.source.stacks import nearest
 from tfnb.transports.outputs import never_started
+from tfnb.transports.returns import uninterrupted
 from tfnb.transports.sink import Sink
 from tfnb.transports.twinning import Variant, make_twin
 
@@ -122,7 +123,8 @@ class Functions:
     def twin_of(
         self, recorder: Recorder, function: Function, inputs: Sequence[Any] = (), *extra: Finder
     ) -> Twin:
-        returning = bool(extra) and not functions.has_op_callbacks()  # Only a call from Python is advised.
+        # Only a call from Python has `extra` finders.
+        returning = bool(extra) and function.compiles and not functions.has_op_callbacks()
         variant = Variant.of(recorder.options, functions.compiling_device(), returning)
         replica = functions.current_replica()
         if variant.no_xla and not function.compiles:
@@ -144,7 +146,8 @@ class Functions:
             try:
                 if function is not None and function.quiet and not advisers and function.drawn is None:
                     return original(runtime, name, tensor_inputs, num_outputs)
-                run, (twin, inputs) = partial(original, runtime), self._choose(name, tensor_inputs)
+                run = partial(original, runtime)
+                twin, inputs = self._choose(name, tensor_inputs)
                 try:
                     outputs = _call(run, name, twin, inputs, num_outputs)
                 except tf.errors.OpError as error:
@@ -236,9 +239,13 @@ def _call(run: Callable[..., Any], name: bytes, twin: Twin | None, inputs: list[
     if functions.compiling_device():  # It would compile the twin's callbacks too.
         with tf.device(None):
             return _call(run, name, twin, inputs, count)
-    results = run(twin.names[name.decode()].encode(), inputs, count + twin.further_results)
-    for take in twin.takers:
-        take(results)
+    name = twin.names[name.decode()].encode()
+    if not twin.takers:
+        return run(name, inputs, count)
+    with uninterrupted():
+        results = run(name, inputs, count + twin.further_results)
+        for take in twin.takers:
+            take(results)
     return results[:count] if count else None
 
 

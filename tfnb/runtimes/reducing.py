@@ -23,7 +23,7 @@ from tfnb.record.leaf import Content, Reduced
 from tfnb.record.recorder import dtype_name
 from tfnb.stats import Stats, sketch_of, sketch_of_buckets, stats_of
 
-Held = Any  # An array or an eager tensor. One that stays a tensor when brought `near` is far.
+Held = Any  # An array or an eager tensor. Once brought `near`, a tensor only if on an accelerator.
 
 _Key = TypeVar("_Key")
 _BUCKETS = 32

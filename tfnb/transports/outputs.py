@@ -1,4 +1,4 @@
-"""The transport for compiled graphs: tensors leave as extra outputs, and the uncompiled caller calls back.
+"""The transport for compiled graphs: tensors leave as extra outputs, and the uncompiled caller hands them on.
 
 XLA can run no callback and make no string. So what is left of a print in the compiled graph is its numbers,
 which `parcels` brings out, and `host` makes the text from them.
@@ -120,11 +120,11 @@ class Outputs:
 
         if self._returns is not None and all(parcel.tap.effect is None for parcel in parcels):
             lazy = all(parcel.tap.lazy and parcel.kept is None for parcel in parcels)
-            return self._returns.call(deliver, tensors, unless, lazy)
-        rewriter.always_run(callback := self._callbacks.call(call.graph, deliver, tensors, unless))
-        for node in waiting:
-            rewriter.wait_for(node, [callback])
-        return None
+            self._returns.call(deliver, tensors, unless, lazy)
+        else:
+            rewriter.always_run(callback := self._callbacks.call(call.graph, deliver, tensors, unless))
+            for node in waiting:
+                rewriter.wait_for(node, [callback])
 
 
 def called_from_shell(graph: Graph, device: str) -> Graph:

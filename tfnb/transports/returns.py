@@ -6,7 +6,10 @@ when the function ends, as XLA's outputs are: any other would be kept alive, and
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from tfnb._tf.steps import view_of
@@ -39,3 +42,19 @@ class Returns:
             self._twin.further_results += 1
             add_result(tensor)
         return self._places[tensor]
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off an interrupt. Python would raise it just as the twin returns, and its step would be lost."""
+    handler, caught = signal.getsignal(signal.SIGINT), list[Any]()
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda _, frame: caught.append(frame))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            handler(signal.SIGINT, caught[0])

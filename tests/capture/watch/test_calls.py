@@ -1,5 +1,7 @@
 """A watched step that XLA compiles has more results than the program's own. The program never sees them."""
 
+import signal
+import threading
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -65,6 +67,24 @@ def test_enable_check_numerics_does_not_raise_for_a_gradient_that_is_not_returne
             assert step(bad) == 1
     assert (gradients(run), run.failures) == ([[1, 2], [1, np.inf]], [])
     assert [(finding.code, finding.step) for finding in run.findings] == [("non-finite", 1)]
+
+
+def test_an_interrupt_loses_no_step():
+    weight, step = stepper(noise=lambda: tf.sign(1 + tf.reduce_sum(tf.tanh(busy @ busy))))
+    busy, handler = tf.Variable(tf.ones([400, 400]), trainable=False), signal.getsignal(signal.SIGINT)
+
+    def train():
+        step(X)
+        threading.Timer(0.03, signal.raise_signal, [signal.SIGINT]).start()
+        for _ in range(10_000):
+            step(X)
+
+    for _ in range(5):
+        weight.assign([0, 0])
+        with pytest.raises(KeyboardInterrupt), tfnb.capture(watch=weight) as run:
+            train()
+        assert weight[1] == -run["gradients/w"].count
+        assert (run.notices, signal.getsignal(signal.SIGINT)) == ([], handler)
 
 
 def test_a_seeded_step_returns_its_own_results_after_the_capture_too():
