@@ -25,6 +25,7 @@ from tfnb._tf.hooks import Wrap, hook, hook_call
 # `tf.print` and `v1.Print` look their ops up here at each call, under whatever name the user knows them.
 PRINT_OPS = gen_logging_ops
 EagerTensor = ops.EagerTensor
+HANDLES = tf.resource.as_datatype_enum, tf.variant.as_datatype_enum  # A `DType` is slow to compare.
 
 _HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 _TFNB = os.path.dirname(os.path.dirname(__file__))

@@ -22,8 +22,6 @@ from tfnb._tf.hooks import hook
 # Called with an op's type or a function's name, its inputs, and its outputs or None if it has failed.
 OpListener = Callable[[str, Sequence[Any], Sequence[Any] | None], None]
 
-_OPAQUE = tf.resource.as_datatype_enum, tf.variant.as_datatype_enum  # A `DType` is slow to compare.
-
 
 @contextmanager
 def on_eager_ops(listener: OpListener) -> Iterator[None]:
@@ -115,7 +113,7 @@ def shape_of(value: Any) -> Any:
 
 def view_of(tensor: Any) -> Any:
     """An eager tensor's values, uncopied if it is on the host; None for a list or a handle."""
-    if not isinstance(tensor, eager.EagerTensor) or tensor._datatype_enum() in _OPAQUE:
+    if not isinstance(tensor, eager.EagerTensor) or tensor._datatype_enum() in eager.HANDLES:
         return None
     return eager.as_array(tensor._numpy())
 

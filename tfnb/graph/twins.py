@@ -14,6 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb._tf.eager import HANDLES
 from tfnb._tf.functions import runtime, seeding
 from tfnb.graph.library import Library, Notes, must_compile
 from tfnb.record.notice import Notice
@@ -21,7 +22,6 @@ from tfnb.record.recorder import Recorder
 
 _READ_DATASETS = {"MakeIterator", "MultiDeviceIteratorInit", "ReduceDataset", "DatasetToSingleElement"}
 _VARIANT = tf.variant.as_datatype_enum
-_HANDLES = (_VARIANT, tf.resource.as_datatype_enum)
 
 
 @dataclass(slots=True, eq=False)
@@ -58,7 +58,7 @@ class Function:
         self.dataset_inputs = [index for index, argument in enumerate(readable) if argument.type == _VARIANT]
         # A dataset or an iterator that it returns holds taps by value, and runs them after the call.
         self.may_return_taps = any("Dataset" in op or op == "MakeIterator" for op in ops) and any(
-            output.type in _HANDLES for output in signature.output_arg
+            output.type in HANDLES for output in signature.output_arg
         )
         self.quiet = not (self.compiles or self.dataset_inputs or any(map(probed, functions.values())))
         self.seeded = any(key in n.attr and n.attr[key].i for n in nodes for key in ("seed", "seed2"))

@@ -33,6 +33,7 @@ def near(tensor: Any) -> Held:
     """The array may be TensorFlow's own buffer."""
     if not isinstance(tensor, EagerTensor):
         return np.asarray(tensor)
+    # `stays` asks `is_remote` too, but its other arguments are slow to get.
     far = is_remote(device := tensor.backing_device) and stays(device, tensor.dtype, tensor.shape)
     return tensor if far else view_of(tensor)
 
