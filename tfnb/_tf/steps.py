@@ -76,10 +76,10 @@ def variable_dtype(handle: Any) -> Any:
     return tf.as_dtype(data.shape_and_type[0].dtype) if data is not None and data.shape_and_type else None
 
 
-def variable_size(handle: Any) -> int:
-    """How many elements a variable has; 0 if its handle does not say."""
-    shape = handle._handle_data.shape_and_type[0].shape if variable_dtype(handle) else None
-    return tf.TensorShape(shape).num_elements() or 0
+def variable_shape(handle: Any) -> tuple[int, ...] | None:
+    """None if the handle does not give all of it."""
+    shape = tf.TensorShape(handle._handle_data.shape_and_type[0].shape if variable_dtype(handle) else None)
+    return tuple(shape) if shape.is_fully_defined() else None
 
 
 def read_handle(handle: Any, dtype: Any) -> Any:

@@ -1,7 +1,7 @@
-"""Brings tensors that are shaped as variables from an accelerator to a callback, in one crossing.
+"""Makes the tensors of a probe cheap to bring out of a step, however many and however large they are.
 
-The small ones cross as one tensor. A large one does not cross: it waits on its device, in a variable of its
-own, where the callback can have it reduced.
+The small ones cross as one tensor, since each output of XLA and each copy from an accelerator has a price of
+its own. A large one does not leave an accelerator: it is parked there, where a callback can have it reduced.
 """
 
 from __future__ import annotations
@@ -9,20 +9,21 @@ from __future__ import annotations
 import math
 import uuid
 import weakref
-from collections.abc import Sequence
-from itertools import chain, count
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
-from tfnb._tf.steps import destroy_variable, named_variable, read_handle
+from tfnb._tf.steps import destroy_variable, named_variable, read_handle, view_of
 from tfnb.graph import rewriter
 from tfnb.graph.rewriter import add, compute
 from tfnb.graph.view import Tensor
 
+Shape = tuple[int, ...]
+
 LARGE = 1 << 16  # Elements. Fewer take less time to cross than to be reduced.
+_SMALL = 1 << 12  # On the host, more take longer to copy than to hand over apart.
 
 _ANY_SHAPE = tf.compat.v1.AttrValue(shape={"unknown_rank": True})
 
@@ -36,41 +37,61 @@ def stays(device: str, dtype: Any, shape: Sequence[int]) -> bool:
     return is_remote(device) and dtype.is_floating and dtype.size <= 4 and math.prod(shape) > LARGE
 
 
-class Packing:
-    """For a probe's tensors, each with the shape of its variable or of some of that one's rows.
+class Bundle:
+    """Joins the small float32 among some tensors, as far as `shapes` knows them. It holds no graph."""
 
-    Any tensors that come after those cross as they are.
-    """
+    def __init__(self, tensors: Sequence[Tensor], shapes: Mapping[Tensor, Shape], device: str = "") -> None:
+        most = LARGE if device and is_remote(device) else _SMALL
+        self._device, self._parts, end = device, dict[int, tuple[slice, Shape]](), 0
+        for at, tensor in enumerate(tensors):
+            if (
+                tensor.dtype == tf.float32
+                and tensor in shapes
+                and (size := math.prod(shapes[tensor])) <= most
+            ):
+                self._parts[at] = slice(end, end := end + size), shapes[tensor]
 
-    def __init__(self, dtypes: Sequence[Any], shapes: Sequence[Sequence[int]], device: str) -> None:
-        self._dtypes, self._shapes, self._device = dtypes, shapes, device
-        kinds = list(enumerate(zip(dtypes, shapes, strict=True)))
-        self._names = {at: f"{rewriter.MARK}{uuid.uuid4().hex}" for at, kind in kinds if stays(device, *kind)}
+    def pack(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The joined tensor, and then all that are not in it."""
+        graph = tensors[0].graph
+        flats = [compute("Reshape", tensors[at], [-1]) for at in self._parts]
+        flats += [rewriter.constant(graph, [], tf.float32) for _ in range(2)]  # `ConcatV2` wants two or more.
+        joined = add(graph, "ConcatV2", flats, 0, device="" if graph.compiled else self._device)
+        return [*joined.outputs, *(tensor for at, tensor in enumerate(tensors) if at not in self._parts)]
+
+    def unpack(self, values: Sequence[Any]) -> list[Any]:
+        """Those that were joined are views of one array. The others are as they came."""
+        joined, *found = values
+        joined = joined if isinstance(joined, np.ndarray) else view_of(joined)
+        for at, (part, shape) in self._parts.items():
+            found.insert(at, joined[part].reshape(shape))
+        return found
+
+
+class Parking:
+    """Leaves some of a probe's tensors on their device, each in a variable. `dtypes` are theirs, by place."""
+
+    def __init__(self, dtypes: Mapping[int, Any], device: str) -> None:
+        self._dtypes, self._device = dtypes, device
+        self._names = {at: f"{rewriter.MARK}{uuid.uuid4().hex}" for at in dtypes}
         self._handles = {at: named_variable(name, dtypes[at], device) for at, name in self._names.items()}
-        self._joined = [at for at, (dtype, _) in kinds if at not in self._names and dtype == tf.float32]
-        self._apart = sorted({*range(len(kinds))} - {*self._names, *self._joined})
         for handle in self._handles.values():
             weakref.finalize(self, destroy_variable, handle).atexit = False
 
-    def pack(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """What crosses in their place."""
-        graph, device = tensors[0].graph, self._device
-        flats = [compute("Reshape", tensors[at], [-1]) for at in self._joined]
-        flats += [rewriter.constant(graph, [], tf.float32) for _ in range(2)]  # `ConcatV2` wants two or more.
-        sizes = compute("Pack", [compute("Size", flat, out_type=tf.int64) for flat in flats])
-        joined = add(graph, "ConcatV2", flats, 0, device=device)
+    def park(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The others, which cross once those are parked."""
+        first, *rest = (tensor for at, tensor in enumerate(tensors) if at not in self._names)
+        graph, device = first.graph, self._device
+        gate = add(graph, "Identity", first, device=device)
         for at, name in self._names.items():
             attrs: dict[str, Any] = {"dtype": self._dtypes[at], "shape": _ANY_SHAPE, "shared_name": name}
             [handle] = add(graph, "VarHandleOp", device=device, **attrs).outputs
-            rewriter.wait_for(joined, [add(graph, "AssignVariableOp", handle, tensors[at], device=device)])
-        return [sizes, *joined.outputs, *(tensors[at] for at in self._apart), *tensors[len(self._dtypes) :]]
+            rewriter.wait_for(gate, [add(graph, "AssignVariableOp", handle, tensors[at], device=device)])
+        return [*gate.outputs, *rest]
 
-    def unpack(self, values: Sequence[NDArray[Any]]) -> list[Any]:
-        """Arrays, and eager tensors for those that stayed."""
-        sizes, joined, *apart = values
-        found = dict(zip(chain(self._apart, count(len(self._dtypes))), apart, strict=False))
-        for at, flat in zip(self._joined, np.split(joined, np.cumsum(sizes)), strict=False):
-            shape = self._shapes[at]
-            found[at] = flat.reshape(shape if flat.size == math.prod(shape) else (-1, *shape[1:])).copy()
-        found |= {at: read_handle(handle, self._dtypes[at]) for at, handle in self._handles.items()}
-        return [found[at] for at in range(len(found))]
+    def fetch(self, values: Sequence[Any]) -> list[Any]:
+        """What has crossed, with an eager tensor in the place of each that was parked."""
+        found = list(values)
+        for at, handle in self._handles.items():
+            found.insert(at, read_handle(handle, self._dtypes[at]))
+        return found

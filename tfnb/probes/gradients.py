@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tfnb.graph.library import Library
-from tfnb.graph.packing import Packing, is_remote
+from tfnb.graph.packing import Bundle, Parking, Shape, is_remote, stays
 from tfnb.graph.passes import Pass
 from tfnb.graph.reductions import squares
 from tfnb.graph.rewriter import read_variable
@@ -31,7 +31,7 @@ class _Place:
 
     handles: dict[int, str] = field(default_factory=dict)
     gradients: set[tuple[str, int]] = field(default_factory=set)
-    fixed: set[str] = field(default_factory=set)  # The gradients whose shapes were known in the trace.
+    shapes: dict[str, Shape] = field(default_factory=dict)  # Of the gradients, where the trace knew them.
     updates: list[int] = field(default_factory=list)  # The positions of the nodes that update any.
 
 
@@ -78,26 +78,32 @@ class Gradients:
         place = self._places.get(graph.path)
         for gradients in _passes(graph, place) if place else ():
             assert place is not None
-            last = max(filter(None, (g.producer for g in gradients.values())), key=lambda node: node.position)
-            handles = {key: Tensor(graph, place.handles[key]) for key in gradients if key in place.handles}
-            weights = {key: read_variable(one, self._forms[key].dtype, last) for key, one in handles.items()}
-            total = squares(list(gradients.values()))
-            tensors = [total, *gradients.values(), *weights.values()]
-            report = partial(self._report, list(gradients), list(weights))
-            fixed = {total, *(one for one in gradients.values() if one.ref in place.fixed)}
-            packing = self._packing(tensors, gradients, weights)
-            yield Probe(last, tensors, report, packing=packing, fixed=fixed, lazy=packing is None)
+            yield self._probe(graph, place, gradients)
 
-    def _packing(self, tensors: list[Tensor], gradients: Arrays, weights: Arrays) -> Packing | None:
-        forms = [self._forms[key] for key in (*gradients, *weights)]
-        if not is_remote(forms[0].device) or any(None in form.shape for form in forms):
-            return None
-        shapes = [(), *(form.shape for form in forms)]
-        return Packing([tensor.dtype for tensor in tensors], shapes, forms[0].device)
+    def _probe(self, graph: Graph, place: _Place, gradients: dict[int, Tensor]) -> Probe:
+        node = max(filter(None, (g.producer for g in gradients.values())), key=lambda node: node.position)
+        handles = {key: Tensor(graph, place.handles[key]) for key in gradients if key in place.handles}
+        weights = {key: read_variable(one, self._forms[key].dtype, node) for key, one in handles.items()}
+        forms = {one: self._forms[key] for key, one in (*gradients.items(), *weights.items())}
+        forms = {one: form for one, form in forms.items() if None not in form.shape}
+        tensors = [total := squares(list(gradients.values())), *gradients.values(), *weights.values()]
+        shapes = {total: (), **{one: forms[one].shape for one in weights.values() if one in forms}}
+        shapes |= {one: place.shapes[one.ref] for one in gradients.values() if one.ref in place.shapes}
+        bundle, device = None, self._forms[next(iter(gradients))].device
+        if graph.compiled or is_remote(device):
+            tensors = (bundle := Bundle(tensors, shapes, device)).pack(tensors)
+            node = tensors[0].producer or node
+        large = {one for one, form in forms.items() if stays(device, one.dtype, form.shape)}
+        parked = {at: one.dtype for at, one in enumerate(tensors) if one in large}
+        report = partial(self._report, list(gradients), list(weights), bundle)
+        parking = Parking(parked, device) if parked else None
+        return Probe(node, tensors, report, parking=parking, fixed={tensors[0], *shapes}, lazy=True)
 
-    def _report(self, gradients: list[int], weights: list[int], firing: Firing) -> None:
+    def _report(
+        self, gradients: list[int], weights: list[int], bundle: Bundle | None, firing: Firing
+    ) -> None:
         if self.step is not None:
-            values = iter(firing.values)
+            values = iter(bundle.unpack(firing.values) if bundle else firing.values)
             total = float(next(values))
             self.step({key: next(values) for key in gradients}, {key: next(values) for key in weights}, total)
 
@@ -112,7 +118,7 @@ class Gradients:
                 self.disconnected.add(key)
             elif key in place.handles and (gradient := graph.traced(given)) and gradient.producer:
                 noted.add(key)
-                self._found(gradient, key, given.shape.is_fully_defined())
+                self._found(gradient, key, tuple(given.shape) if given.shape.is_fully_defined() else None)
         for node in graph.nodes.values():
             if handles.keys().isdisjoint(inputs := node.inputs):
                 continue
@@ -129,11 +135,11 @@ class Gradients:
             if len(updates) > before:
                 place.updates.append(node.position)
 
-    def _found(self, gradient: Tensor, key: int, fixed: bool = False) -> None:
+    def _found(self, gradient: Tensor, key: int, shape: Shape | None = None) -> None:
         place = self._places.setdefault(gradient.graph.path, _Place())
         place.gradients.add((gradient.ref, key))
-        if fixed:
-            place.fixed.add(gradient.ref)
+        if shape is not None:
+            place.shapes[gradient.ref] = shape
 
 
 def _passes(graph: Graph, place: _Place) -> list[dict[int, Tensor]]:

@@ -16,10 +16,11 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from tfnb._tf.steps import variable_dtype
+from tfnb._tf.steps import variable_dtype, variable_shape
 from tfnb.diagnose.origins.blame import STEEP, Array, Lookup, Place, replica_in
 from tfnb.graph import rewriter
 from tfnb.graph.library import Library
+from tfnb.graph.packing import Bundle, Shape
 from tfnb.graph.reductions import all_below, if_scalar, squares
 from tfnb.graph.replay import PASS_ON, NodeSite
 from tfnb.graph.rewriter import add, compute
@@ -214,17 +215,29 @@ class Guard:
         )
 
     def _guard(self, graph: Graph, plan: StepPlan) -> Probe:
-        def report(firing: Firing) -> None:
-            if self.listener is not None:
-                self.listener.tripped(plan, firing.values[0], firing.values[1:])
-
         losses = [if_scalar(Tensor(graph, ref)) for ref in plan.losses]
         sums = compute("Pack", [*losses, squares([Tensor(graph, ref) for ref in plan.gradients])])
-        tensors = [Tensor(graph, ref) for ref in (*plan.given, *plan.draws, *plan.reads)]
+        tensors = [sums, *(Tensor(graph, ref) for ref in (*plan.given, *plan.draws, *plan.reads))]
         for ref, (dtype, user) in plan.variables.items():
             tensors.append(rewriter.read_variable(Tensor(graph, ref), dtype, graph.nodes[user], before=True))
+        bundle = None  # Uncompiled, nothing leaves a step that is finite.
+        if graph.compiled:
+            shapes = {sums: (len(losses) + 1,), **_shapes_of_variables(tensors)}
+            tensors = (bundle := Bundle(tensors, shapes)).pack(tensors)
+
+        def report(firing: Firing) -> None:
+            if self.listener is not None:
+                values = bundle.unpack(firing.values) if bundle else firing.values
+                self.listener.tripped(plan, values[0], values[1:])
+
         finite = compute("All", compute("IsFinite", sums), 0)
-        return Probe(_run_always(finite), [sums, *tensors], report, unless=lambda fine: fine, fixed={sums})
+        return Probe(_run_always(finite), tensors, report, unless=lambda fine: fine, fixed={tensors[0]})
+
+
+def _shapes_of_variables(tensors: Iterable[Tensor]) -> dict[Tensor, Shape]:
+    reads = ((tensor, tensor.made_by("ReadVariableOp")) for tensor in tensors)
+    shapes = ((tensor, variable_shape(inputs[0].passed)) for tensor, inputs in reads if inputs)
+    return {tensor: shape for tensor, shape in shapes if shape is not None}
 
 
 def _device(tensor: Tensor) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from tfnb.graph.packing import Packing
+from tfnb.graph.packing import Parking
 from tfnb.graph.view import Graph, Node, Tensor
 from tfnb.record.failure import Failure
 from tfnb.record.recorder import Recorder
@@ -70,7 +70,7 @@ class Probe:
     # It only saves work: where a graph cannot be edited, `report` is called without it.
     unless: Callable[[Tensor], Tensor] | None = None
     minor: bool = False  # It is for a check that a library makes.
-    packing: Packing | None = None  # Where a transport can use it, some values stay eager tensors.
+    parking: Parking | None = None  # Where a transport can use it, some values stay eager tensors.
     fixed: Set[Tensor] = frozenset()  # Those whose shapes do not depend on data. They leave XLA uncopied.
     lane: str = ""  # Probes of one lane report in the order in which they were found.
     lazy: bool = False  # Its report would sooner have eager tensors than arrays, as it seldom reads them.

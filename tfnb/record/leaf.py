@@ -45,6 +45,7 @@ class Leaf:
     )
     train_step: int | None = None  # If it is known only later, as an update is.
     hash: int | None = None
+    stats: Stats | None = None  # If the sender has them already.
     shape: Shape | None = None  # Of a sparse or ragged tensor, whose stored values are `value`.
     owner: Hashable = None  # Tells apart a line's layers, or a tag's writers. The recorder holds on to it.
     owner_name: str = ""  # "validation", for when the plain name is taken.

@@ -51,8 +51,8 @@ class Callbacks:
             tensors, fire = [whole, *host.rebuilt(node.graph, cut)], partial(_fire_spared, tap)
         elif isinstance(effect, Shows):
             rewriter.bypass(node)
-        elif probe.packing is not None:
-            tensors, fire = probe.packing.pack(tensors), partial(_fire_packed, tap)
+        elif probe.parking is not None:
+            tensors, fire = probe.parking.park(tensors), partial(_fire_parked, tap)
         call = self.call(node.graph, fire, tensors, unless=holds)
         # An edge that is not needed would keep Grappler from regrouping a sum, and so change its bits.
         if not follows:
@@ -155,9 +155,9 @@ def _fire_spared(tap: Tap, values: Values) -> bool:
     return tap.fire(values[1:], whole=bool(values[0]))
 
 
-def _fire_packed(tap: Tap, values: Values) -> bool:
-    assert tap.packing is not None
-    return tap.fire(tap.packing.unpack(values))
+def _fire_parked(tap: Tap, values: Values) -> bool:
+    assert tap.parking is not None
+    return tap.fire(tap.parking.fetch(values))
 
 
 def _in_dataset(graph: Graph) -> bool:

@@ -19,7 +19,7 @@ from tfnb.graph.library import MUST_COMPILE, callee_names
 from tfnb.graph.rewriter import add, add_result, compute, constant, new_function
 from tfnb.graph.view import BRANCHES, CALLS, LOOPS, Graph, Node, Tensor
 from tfnb.probes.probe import Probe, Shows, Stores, Values
-from tfnb.transports.callback import Callbacks
+from tfnb.transports.callback import Callbacks, Delivery
 from tfnb.transports.host import CannotTravel, HostPart, Rebuild
 from tfnb.transports.parcels import Parcel, Route, out_of_xla, through, unpacked
 from tfnb.transports.returns import Returns
@@ -98,7 +98,20 @@ class Outputs:
         return parcels + [parcel for inner in inner_calls for parcel in through(inner, self._within(inner))]
 
     def _deliver(self, call: Node, parcels: list[Parcel], unless: Tensor | None, waiting: list[Node]) -> None:
-        """One delivery for all, since the firings of a loop's probes are interleaved."""
+        returns = self._returns if all(parcel.tap.effect is None for parcel in parcels) else None
+        if returns and all(parcel.tap.lazy and parcel.kept is None for parcel in parcels):
+            for parcel in sorted(parcels, key=lambda parcel: parcel.route):
+                returns.hand_over(parcel.tap.fire, parcel.host.rebuilt(call.graph, parcel.tensors))
+        elif returns:
+            returns.call(*self._delivery(call, parcels), unless)
+        else:
+            callback = self._callbacks.call(call.graph, *self._delivery(call, parcels), unless)
+            rewriter.always_run(callback)
+            for node in waiting:
+                rewriter.wait_for(node, [callback])
+
+    def _delivery(self, call: Node, parcels: list[Parcel]) -> tuple[Delivery, list[Tensor]]:
+        """One for all, since the firings of a loop's probes are interleaved; and what it needs."""
         tensors, readers = list[Tensor](), []
         for parcel in parcels:
             own, replay = parcel.all, parcel.host.replay
@@ -107,8 +120,8 @@ class Outputs:
                 # Spared tensors come after whether they are whole, in place of `fired`.
                 first, *arrived = self._callbacks.spare(parcel.tap, parcel.tensors, [call]) or own
                 own, replay = [first, *parcel.host.rebuilt(call.graph, arrived)], tuple
-                if packing := parcel.tap.packing:
-                    own, replay = [first, *packing.pack(own[1:])], packing.unpack
+                if parking := parcel.tap.parking:
+                    own, replay = [first, *parking.park(own[1:])], parking.fetch
             place = slice(len(tensors), len(tensors) + len(own))
             readers.append((place, partial(read, parcel.tap, replay, parcel.route)))
             tensors += own
@@ -118,13 +131,7 @@ class Outputs:
             for _, fire in sorted(firings, key=lambda firing: firing[0]):
                 fire()
 
-        if self._returns is not None and all(parcel.tap.effect is None for parcel in parcels):
-            lazy = all(parcel.tap.lazy and parcel.kept is None for parcel in parcels)
-            self._returns.call(deliver, tensors, unless, lazy)
-        else:
-            rewriter.always_run(callback := self._callbacks.call(call.graph, deliver, tensors, unless))
-            for node in waiting:
-                rewriter.wait_for(node, [callback])
+        return deliver, tensors
 
 
 def called_from_shell(graph: Graph, device: str) -> Graph:

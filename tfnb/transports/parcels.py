@@ -15,7 +15,7 @@ from itertools import count
 
 import tensorflow as tf
 
-from tfnb._tf.steps import variable_size
+from tfnb._tf.steps import variable_shape
 from tfnb.graph import rewriter
 from tfnb.graph.packing import LARGE
 from tfnb.graph.rewriter import add_input, add_output, add_result, compute, constant, new_function
@@ -79,7 +79,7 @@ def out_of_xla(call: Node, parcels: list[Parcel]) -> list[Parcel]:
 
     @cache
     def at_first(handle: Tensor, dtype: tf.DType) -> Tensor:
-        if variable_size(handle.passed) > LARGE and updates_of(handle):
+        if math.prod(variable_shape(handle.passed) or ()) > LARGE and updates_of(handle):
             first_use = min(handle.graph.readers[handle], key=lambda user: user.position)
             return add_output(call, [rewriter.read_variable(handle, dtype, first_use, before=True)])
         return rewriter.read_variable(handle.graph.bindings[handle], dtype, call, before=True)

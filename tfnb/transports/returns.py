@@ -6,7 +6,7 @@ when the function ends, as XLA's outputs are: any other would be kept alive, and
 
 from __future__ import annotations
 
-import signal
+import _signal as signal  # type: ignore[import-not-found]  # `signal` adds enums, at 2% of a small step.
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,13 +26,18 @@ class Returns:
         self._twin = twin
         self._places: dict[Tensor, int] = {}
 
-    def call(self, function: Delivery, tensors: list[Tensor], unless: Tensor | None, lazy: bool) -> None:
-        """Have `function` called after the twin, with `tensors` as arrays or, if `lazy`, as they came."""
+    def hand_over(self, function: Delivery, tensors: list[Tensor]) -> None:
+        """Have `function` called after the twin, with `tensors` as eager tensors on their own devices."""
+        places = list(map(self._place, tensors))
+        self._twin.takers.append(lambda results: function([results[place] for place in places]))
+
+    def call(self, function: Delivery, tensors: list[Tensor], unless: Tensor | None) -> None:
+        """Have `function` called after the twin, with the values of `tensors`."""
         places, gate = list(map(self._place, tensors)), None if unless is None else self._place(unless)
 
         def take(results: Sequence[Any]) -> None:
             if gate is None or not results[gate]:
-                function([results[place] if lazy else view_of(results[place]) for place in places])
+                function([view_of(results[place]) for place in places])
 
         self._twin.takers.append(take)
 

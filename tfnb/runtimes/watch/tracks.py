@@ -27,6 +27,7 @@ from tfnb.record.retention import RECORD_BYTES
 from tfnb.record.verdicts import BadGradient
 from tfnb.runtimes.reducing import Held, brought, near, statistics, update_ratios
 from tfnb.runtimes.watch.inventory import Weight, read
+from tfnb.stats import Stats
 
 STRIDE = 16  # Between recorded steps, once the memory is full.
 SPIKE = 4.0  # The gradients' squares, against their recent peak,
@@ -127,12 +128,12 @@ class Tracker:
                 track.next_move = next_sample(track.steps, options.sample_every)
             track.recorded = track in recorded
             if (gradient := seen.get(track)) is not None:
+                leaf = self._leaf("gradients", track, track.shown - 1, track.steps, _own(gradient))
                 if sampled or searching or track.gradient != "nonzero":
-                    self._examine(track, gradient, sampled)
+                    leaf.stats = statistics(gradient)
+                    self._examine(track, leaf.stats, sampled)
                 if track.recorded:
-                    leaves.append(
-                        self._leaf("gradients", track, track.shown - 1, track.steps, _own(gradient))
-                    )
+                    leaves.append(leaf)
             track.latest, track.latest_at = arriving.get(track) if sampled or track.recorded else None, now
             track.steps, track.unapplied = track.steps + 1, True
         self._print(leaves)
@@ -186,8 +187,8 @@ class Tracker:
                 leaves[track].append(leaf)
         return leaves
 
-    def _examine(self, track: Track, gradient: Content, sampled: bool) -> None:
-        stats, first = statistics(gradient), self.first_bad
+    def _examine(self, track: Track, stats: Stats, sampled: bool) -> None:
+        first = self.first_bad
         if sampled:
             size = math.hypot(stats.mean, stats.std) if stats.first_nonfinite is None else math.nan
             track.moves.append(Move(self._recorder.clock.step or 0, size, -1))
