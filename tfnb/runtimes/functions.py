@@ -151,7 +151,7 @@ class Functions:
                 try:
                     outputs = _call(run, name, twin, inputs, num_outputs)
                 except tf.errors.OpError as error:
-                    if twin is None or not never_started(error):
+                    if twin is None or not (twin.bare or never_started(error)):
                         raise
                     outputs = _UNCALLED
                 if outputs is _UNCALLED:  # Outside the handler, so that an error has no other as its context.
@@ -243,10 +243,10 @@ def _call(run: Callable[..., Any], name: bytes, twin: Twin | None, inputs: list[
     if not twin.takers:
         return run(name, inputs, count)
     with uninterrupted():
-        results = run(name, inputs, count + twin.further_results)
+        tensors = [*run(name, inputs, count + twin.further_results), *inputs]
         for take in twin.takers:
-            take(results)
-    return results[:count] if count else None
+            take(tensors)
+    return tensors[:count] if count else None
 
 
 def _call_drawing_twin(

@@ -14,6 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb._tf.steps import view_of
 from tfnb.graph import rewriter
 from tfnb.graph.library import MUST_COMPILE, callee_names
 from tfnb.graph.rewriter import add, add_result, compute, constant, new_function
@@ -62,8 +63,7 @@ class Outputs:
         waiting = [node for node in call.graph.nodes.values() if f"^{call.name}" in node.proto.input]
         for gated in (False, True):
             if group := [parcel for parcel in parcels if parcel.tap.gated == gated]:
-                passed = compute("Equal", compute("AddN", [p.fired for p in group]), 0) if gated else None
-                self._deliver(call, group, passed, waiting)
+                self._deliver(call, group, [parcel.fired for parcel in group] if gated else [], waiting)
 
     def _send(self, probe: Probe) -> HostPart | None:
         """Start a probe on its way. One that cannot travel, and that XLA can do without, is left behind."""
@@ -97,14 +97,16 @@ class Outputs:
         inner_calls = (inner for callee in call.callees for inner in self._calls[callee])
         return parcels + [parcel for inner in inner_calls for parcel in through(inner, self._within(inner))]
 
-    def _deliver(self, call: Node, parcels: list[Parcel], unless: Tensor | None, waiting: list[Node]) -> None:
+    def _deliver(self, call: Node, parcels: list[Parcel], gates: list[Tensor], waiting: list[Node]) -> None:
         returns = self._returns if all(parcel.tap.effect is None for parcel in parcels) else None
         if returns and all(parcel.tap.lazy and parcel.kept is None for parcel in parcels):
             for parcel in sorted(parcels, key=lambda parcel: parcel.route):
                 returns.hand_over(parcel.tap.fire, parcel.host.rebuilt(call.graph, parcel.tensors))
         elif returns:
-            returns.call(*self._delivery(call, parcels), unless)
+            deliver, tensors = self._delivery(call, parcels)
+            returns.hand_over(lambda values: deliver(list(map(view_of, values))), tensors, gates)
         else:
+            unless = compute("Equal", compute("AddN", gates), 0) if gates else None
             callback = self._callbacks.call(call.graph, *self._delivery(call, parcels), unless)
             rewriter.always_run(callback)
             for node in waiting:
@@ -134,8 +136,8 @@ class Outputs:
         return deliver, tensors
 
 
-def called_from_shell(graph: Graph, device: str) -> Graph:
-    """An uncompiled function that only calls `graph`. It counts as unchanged until something is added."""
+def called_from_shell(graph: Graph, device: str) -> Node:
+    """The call of `graph` in a new, uncompiled function, which counts as unchanged until more is added."""
     shell = new_function(graph.library, graph.argument_types.values())
     shell.function.signature.name = shell.name = f"{graph.name}_{rewriter.MARK}{'0' * 12}"
     function = tf.compat.v1.AttrValue(func={"name": graph.name})
@@ -147,7 +149,7 @@ def called_from_shell(graph: Graph, device: str) -> Graph:
         add_result(output)
     rewriter.always_run(call)
     shell.changed = False
-    return shell
+    return call
 
 
 def never_started(error: Any) -> bool:

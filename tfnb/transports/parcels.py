@@ -15,9 +15,7 @@ from itertools import count
 
 import tensorflow as tf
 
-from tfnb._tf.steps import variable_shape
 from tfnb.graph import rewriter
-from tfnb.graph.packing import LARGE
 from tfnb.graph.rewriter import add_input, add_output, add_result, compute, constant, new_function
 from tfnb.graph.view import BRANCHES, LOOPS, OPAQUE, Node, Tensor, updates_of
 from tfnb.probes.probe import Values
@@ -72,14 +70,14 @@ def out_of_xla(call: Node, parcels: list[Parcel]) -> list[Parcel]:
     So each such output gets a tail of its own length. `_padded` would do too, but with it XLA compiles the
     whole step for dynamic shapes, and one with dropout takes up to half as long again.
 
-    A variable that follows no write is read by the caller, so that only an update copies it. A large one that
-    is updated does better as an output, since that is often a copy which XLA makes anyway.
+    A variable that follows no write is read by the caller, so that it is not copied. One that is updated does
+    better as an output, since that is often a copy which XLA makes anyway.
     """
     tails = count(1)
 
     @cache
     def at_first(handle: Tensor, dtype: tf.DType) -> Tensor:
-        if math.prod(variable_shape(handle.passed) or ()) > LARGE and updates_of(handle):
+        if updates_of(handle):
             first_use = min(handle.graph.readers[handle], key=lambda user: user.position)
             return add_output(call, [rewriter.read_variable(handle, dtype, first_use, before=True)])
         return rewriter.read_variable(handle.graph.bindings[handle], dtype, call, before=True)

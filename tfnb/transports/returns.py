@@ -10,43 +10,51 @@ import _signal as signal  # type: ignore[import-not-found]  # `signal` adds enum
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from tfnb._tf.steps import view_of
 from tfnb.graph.rewriter import add_result
 from tfnb.graph.twins import Twin
-from tfnb.graph.view import Tensor
+from tfnb.graph.view import Graph, Node, Tensor
 from tfnb.transports.callback import Delivery
 
 
 class Returns:
-    """Adds results to the outermost graph of one twin."""
+    """Takes tensors of the shell around one compiled function."""
 
-    def __init__(self, twin: Twin) -> None:
-        self._twin = twin
-        self._places: dict[Tensor, int] = {}
+    def __init__(self) -> None:
+        self._orders: list[tuple[Delivery, list[Tensor], list[Tensor]]] = []
 
-    def hand_over(self, function: Delivery, tensors: list[Tensor]) -> None:
-        """Have `function` called after the twin, with `tensors` as eager tensors on their own devices."""
-        places = list(map(self._place, tensors))
-        self._twin.takers.append(lambda results: function([results[place] for place in places]))
+    def hand_over(self, function: Delivery, tensors: list[Tensor], gates: Sequence[Tensor] = ()) -> None:
+        """Have `function` called after the twin with eager tensors, unless all `gates`, if any, are 0."""
+        self._orders.append((function, tensors, list(gates)))
 
-    def call(self, function: Delivery, tensors: list[Tensor], unless: Tensor | None) -> None:
-        """Have `function` called after the twin, with the values of `tensors`."""
-        places, gate = list(map(self._place, tensors)), None if unless is None else self._place(unless)
+    def settle(self, twin: Twin, call: Node) -> Graph:
+        """The function to call, with its further results: what `call` runs, if the shell has no work left.
 
-        def take(results: Sequence[Any]) -> None:
-            if gate is None or not results[gate]:
-                function([view_of(results[place]) for place in places])
-
-        self._twin.takers.append(take)
-
-    def _place(self, tensor: Tensor) -> int:
-        if tensor not in self._places:
-            self._places[tensor] = len(tensor.graph.function.ret)
-            self._twin.further_results += 1
+        In a shell a step goes to another thread and back.
+        """
+        shell, wanted = (
+            call.graph,
+            {one: None for _, tensors, gates in self._orders for one in tensors + gates},
+        )
+        idle = len(shell.function.control_ret) == 1 and not call.proto.device
+        twin.bare = idle and bool(wanted) and all(tensor.producer in (call, None) for tensor in wanted)
+        own, given = len(shell.results), shell.arguments
+        made = call.outputs if twin.bare else [*shell.results, *(one for one in wanted if one.producer)]
+        for tensor in () if twin.bare else made[own:]:
             add_result(tensor)
-        return self._places[tensor]
+        twin.further_results, places = len(made) - own, {one: at for at, one in enumerate(made + given)}
+        for function, tensors, gates in self._orders:
+            twin.takers.append(
+                partial(_take, function, *([places[t] for t in ts] for ts in (tensors, gates)))
+            )
+        return call.callees[0] if twin.bare else shell
+
+
+def _take(function: Delivery, places: list[int], gates: list[int], tensors: Sequence[Any]) -> None:
+    if not gates or any(tensors[gate] for gate in gates):
+        function([tensors[place] for place in places])
 
 
 @contextmanager

@@ -80,9 +80,9 @@ class _Twinning:
             if self._variant.device:
                 graph.function.attr[MUST_COMPILE].b = True
             if graph.compiled and not self._leaves_xla(graph):
-                shell = called_from_shell(graph, self._variant.device)
-                self._carry_out(graph, Returns(self._twin) if self._variant.returning else None)
-                graph = shell
+                call = called_from_shell(graph, self._variant.device)
+                self._carry_out(graph, returns := Returns() if self._variant.returning else None)
+                graph = returns.settle(self._twin, call) if returns else call.graph
             else:
                 self._edit(graph, was_compiled=False)
             if (twin := rewriter.commit(graph)) != graph.name:
