@@ -1,5 +1,6 @@
 """What guarding the steps of `fit` costs, and how long the replay of a bad step takes."""
 
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 
@@ -8,6 +9,7 @@ import numpy as np
 import tfnb
 from tests.benchmarks.fitting import Fit, checking_numerics, convolutional, mean_of, mlp, transformer
 from tests.benchmarks.harness import Result, against
+from tests.benchmarks.turns import in_turns
 
 STEPS = 300
 MODELS = {"MLP": partial(mlp, 1024, 768, 768), "convolutions": convolutional, "transformer": transformer}
@@ -15,14 +17,16 @@ MODELS = {"MLP": partial(mlp, 1024, 768, 768), "convolutions": convolutional, "t
 guarded = partial(tfnb.capture, watch=True, every=10 * STEPS)  # Only the first step is recorded and sampled.
 
 
+def fit_of(name, jit_compile=False):
+    return Fit(MODELS[name](), STEPS, jit_compile)
+
+
 def measure():
     for name, jit_compile in product(MODELS, (False, True)):
-        fit = Fit(MODELS[name](), STEPS, jit_compile)
-        works = [fit.seconds, partial(fit.seconds, guarded)]
-        plain, ours = mean_of(6, *works) / STEPS
-        detail = against(ours, plain)
+        plain, ours = in_turns(partial(fit_of, name, jit_compile), nullcontext, guarded, rounds=3)
+        detail = against(ours / STEPS, plain / STEPS)
         if not jit_compile:
-            [theirs] = mean_of(1, partial(Fit(MODELS[name](), STEPS).seconds, checking_numerics)) / STEPS
+            [theirs] = mean_of(1, partial(fit_of(name).seconds, checking_numerics))
             detail += f"; enable_check_numerics {theirs / plain:.2f}×"
         yield Result(
             f"Guarding a step: {name}{' under XLA' * jit_compile}", ours / plain, at_most=1.15, detail=detail

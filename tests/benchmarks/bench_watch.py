@@ -1,10 +1,12 @@
 """What `--watch` adds to `fit`, with layers and origins, beside what a user would pick instead."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import tfnb
 from tests.benchmarks.fitting import Fit, checking_numerics, many_small, mean_of, mlp
 from tests.benchmarks.harness import Result, against, figure_from
+from tests.benchmarks.turns import in_turns
 
 WIDTHS = 256, 768, 768
 
@@ -22,37 +24,49 @@ print(int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[
 """
 
 
-def watching(fit, **options):
-    return partial(fit.seconds, partial(tfnb.capture, watch=True, **options))
+watching = partial(tfnb.capture, watch=True)
+
+
+def mlp_fit(jit_compile=False, steps=300):
+    return Fit(mlp(*WIDTHS), steps, jit_compile)
+
+
+def small_fit(variables, jit_compile=False):
+    return Fit(many_small(variables), 300, jit_compile)
 
 
 def on_an_mlp(jit_compile):
-    fit, work = Fit(mlp(*WIDTHS), 300, jit_compile), f"300 steps of an MLP{' under XLA' * jit_compile}"
-    fit.seconds()
-    first = watching(fit)()
-    plain, bare, each, few = mean_of(
-        12, fit.seconds, partial(fit.seconds, tfnb.capture), watching(fit), watching(fit, every=20)
-    )
+    work = f"300 steps of an MLP{' under XLA' * jit_compile}"
+    ways = nullcontext, nullcontext, tfnb.capture, watching, partial(watching, every=20)
+    plain, again, bare, each, few = in_turns(partial(mlp_fit, jit_compile), *ways)
+    yield Result(f"{work}, without tfnb again", again / plain, detail="the error of the method")
     yield Result(f"{work}, not watched", bare / plain, at_most=1.03, detail=against(bare, plain))
     yield Result(f"{work}, --watch", each / plain, at_most=1.5, detail=against(each, plain))
     yield Result(f"{work}, --watch --every 20", few / plain, at_most=1.2, detail=against(few, plain))
-    yield Result(f"{work}, more in the first watched cell", first - each, " s")
+
+    fit = mlp_fit(jit_compile)
+    [plain] = mean_of(3, fit.seconds)
+    yield Result(
+        f"{work}, more in the first watched cell", fit.seconds(watching) - fit.seconds(watching), " s"
+    )
     for every in (1, 20):
         yield Result(f"{work}, TensorBoard's histograms every {every}", fit.with_tensorboard(every) / plain)
     if not jit_compile:
-        [checked] = mean_of(1, partial(Fit(mlp(*WIDTHS), 300).seconds, checking_numerics))
+        [checked] = mean_of(1, partial(mlp_fit().seconds, checking_numerics))
         yield Result(f"{work}, enable_check_numerics", checked / plain)
 
 
 def as_it_grows():
-    fits = (Fit(many_small(variables), 300) for variables in (100, 1000))
-    (_, tenth), (plain, watched) = (mean_of(2, fit.seconds, watching(fit)) for fit in fits)
-    yield Result(
-        "300 steps of 1,000 small variables", watched / plain, at_most=3, detail=against(watched, plain)
-    )
-    yield Result("Ten times the layers, from 50", watched / tenth, at_most=10, detail=against(watched, tenth))
-    short, long = mean_of(1, *(watching(Fit(mlp(*WIDTHS), steps)) for steps in (300, 3000)))
-    yield Result("Ten times the steps, from 300", long / short, at_most=10, detail=against(long, short))
+    for variables, jit_compile in ((1000, False), (200, True)):  # XLA takes minutes to compile more.
+        plain, ours = in_turns(partial(small_fit, variables, jit_compile), nullcontext, watching, rounds=1)
+        work = f"300 steps of {variables:,} small variables{' under XLA' * jit_compile}"
+        yield Result(work, ours / plain, at_most=3, detail=against(ours, plain))
+    for work, fits in [
+        ("Ten times the layers, from 50", map(small_fit, (100, 1000))),
+        ("Ten times the steps, from 300", (mlp_fit(steps=steps) for steps in (300, 3000))),
+    ]:
+        short, long = mean_of(1, *(partial(fit.seconds, watching) for fit in fits))
+        yield Result(work, long / short, at_most=10, detail=against(long, short))
 
 
 def in_memory():
