@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfnb._tf.steps import destroy_variable, named_variable, read_handle, view_of
+from tfnb._tf.steps import destroy_variable, named_variable, read_handle, variable_shape, view_of
 from tfnb.graph import rewriter
 from tfnb.graph.rewriter import add, compute
 from tfnb.graph.view import Tensor
@@ -38,18 +38,16 @@ def stays(device: str, dtype: Any, shape: Sequence[int]) -> bool:
 
 
 class Bundle:
-    """Joins the small float32 among some tensors, as far as `shapes` knows them. It holds no graph."""
+    """Joins the small float32 among some tensors, if they are variables or in `shapes`. It holds no graph."""
 
     def __init__(self, tensors: Sequence[Tensor], shapes: Mapping[Tensor, Shape], device: str = "") -> None:
         most = LARGE if device and is_remote(device) else _SMALL
         self._device, self._parts, end = device, dict[int, tuple[slice, Shape]](), 0
         for at, tensor in enumerate(tensors):
-            if (
-                tensor.dtype == tf.float32
-                and tensor in shapes
-                and (size := math.prod(shapes[tensor])) <= most
-            ):
-                self._parts[at] = slice(end, end := end + size), shapes[tensor]
+            read = tensor.made_by("ReadVariableOp")
+            shape = variable_shape(read[0].passed) if read else shapes.get(tensor)
+            if tensor.dtype == tf.float32 and shape is not None and math.prod(shape) <= most:
+                self._parts[at] = slice(end, end := end + math.prod(shape)), shape
 
     def pack(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """The joined tensor, and then all that are not in it."""

@@ -33,10 +33,9 @@ class Twin:
     taps: list[object] = field(default_factory=list)  # They work for as long as they are held.
     notices: list[Notice] = field(default_factory=list)
     further_results: int = 0  # After the original's.
-    takers: list[Callable[[Sequence[Any]], object]] = field(
-        default_factory=list
-    )  # Of all results, then inputs.
-    bare: bool = False  # XLA compiles all of it, so after an error nothing has run.
+    # Each is given all the results, followed by the inputs.
+    takers: list[Callable[[Sequence[Any]], object]] = field(default_factory=list)
+    bare: bool = False  # It has no shell. XLA compiles all of it, so after an error nothing has run.
     uncompiled: bool = False  # Some of it has left XLA.
     minor: bool = True  # Every tap is for a library's check, which is worth neither a copy nor a restart.
 

@@ -22,6 +22,7 @@ from tfnb.graph.rewriter import read_variable
 from tfnb.graph.view import Graph, Node, Tensor, is_backward, is_update
 from tfnb.probes.probe import Firing, Probe
 
+Keys = list[int]  # Of variables.
 Arrays = Mapping[int, Any]  # Arrays or eager tensors, by the key of a variable.
 
 
@@ -39,8 +40,13 @@ class _Form(NamedTuple):
     """What a variable is like."""
 
     dtype: Any
-    shape: tuple[Any, ...]
     device: str
+    stays: bool
+
+    @classmethod
+    def of(cls, variable: Any) -> _Form:
+        dtype, device, shape = variable.dtype, variable.device, variable.shape
+        return cls(dtype, device, shape.is_fully_defined() and stays(device, dtype, shape))
 
 
 class Gradients:
@@ -56,7 +62,7 @@ class Gradients:
         self.step: Callable[[Arrays, Arrays, float], None] | None = None
         self.updated: set[int] = set()
         self.disconnected: set[int] = set()
-        self._forms = {key: _Form(v.dtype, tuple(v.shape), v.device) for key, v in variables.items()}
+        self._forms = {key: _Form.of(variable) for key, variable in variables.items()}
         self._places: dict[tuple[str, ...], _Place] = {}
         root, updates, noted = Graph.of(library, function), list[tuple[Node, int]](), set[int]()
         arguments = root.arguments
@@ -84,24 +90,20 @@ class Gradients:
         node = max(filter(None, (g.producer for g in gradients.values())), key=lambda node: node.position)
         handles = {key: Tensor(graph, place.handles[key]) for key in gradients if key in place.handles}
         weights = {key: read_variable(one, self._forms[key].dtype, node) for key, one in handles.items()}
-        forms = {one: self._forms[key] for key, one in (*gradients.items(), *weights.items())}
-        forms = {one: form for one, form in forms.items() if None not in form.shape}
         tensors = [total := squares(list(gradients.values())), *gradients.values(), *weights.values()]
-        shapes = {total: (), **{one: forms[one].shape for one in weights.values() if one in forms}}
-        shapes |= {one: place.shapes[one.ref] for one in gradients.values() if one.ref in place.shapes}
+        shapes = {total: (), **{Tensor(graph, ref): shape for ref, shape in place.shapes.items()}}
         bundle, device = None, self._forms[next(iter(gradients))].device
         if graph.compiled or is_remote(device):
-            tensors = (bundle := Bundle(tensors, shapes, device)).pack(tensors)
+            bundle = Bundle(tensors, shapes, device)
+            tensors = bundle.pack(tensors)
             node = tensors[0].producer or node
-        large = {one for one, form in forms.items() if stays(device, one.dtype, form.shape)}
+        large = {one for key, one in (*gradients.items(), *weights.items()) if self._forms[key].stays}
         parked = {at: one.dtype for at, one in enumerate(tensors) if one in large}
-        report = partial(self._report, list(gradients), list(weights), bundle)
+        report = partial(self._report, [*gradients], [*weights], bundle)
         parking = Parking(parked, device) if parked else None
         return Probe(node, tensors, report, parking=parking, fixed={tensors[0], *shapes}, lazy=True)
 
-    def _report(
-        self, gradients: list[int], weights: list[int], bundle: Bundle | None, firing: Firing
-    ) -> None:
+    def _report(self, gradients: Keys, weights: Keys, bundle: Bundle | None, firing: Firing) -> None:
         if self.step is not None:
             values = iter(bundle.unpack(firing.values) if bundle else firing.values)
             total = float(next(values))

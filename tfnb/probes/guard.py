@@ -16,11 +16,11 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from tfnb._tf.steps import variable_dtype, variable_shape
+from tfnb._tf.steps import variable_dtype
 from tfnb.diagnose.origins.blame import STEEP, Array, Lookup, Place, replica_in
 from tfnb.graph import rewriter
 from tfnb.graph.library import Library
-from tfnb.graph.packing import Bundle, Shape
+from tfnb.graph.packing import Bundle
 from tfnb.graph.reductions import all_below, if_scalar, squares
 from tfnb.graph.replay import PASS_ON, NodeSite
 from tfnb.graph.rewriter import add, compute
@@ -220,10 +220,9 @@ class Guard:
         tensors = [sums, *(Tensor(graph, ref) for ref in (*plan.given, *plan.draws, *plan.reads))]
         for ref, (dtype, user) in plan.variables.items():
             tensors.append(rewriter.read_variable(Tensor(graph, ref), dtype, graph.nodes[user], before=True))
-        bundle = None  # Uncompiled, nothing leaves a step that is finite.
-        if graph.compiled:
-            shapes = {sums: (len(losses) + 1,), **_shapes_of_variables(tensors)}
-            tensors = (bundle := Bundle(tensors, shapes)).pack(tensors)
+        # Uncompiled, nothing leaves a step that is finite.
+        bundle = Bundle(tensors, {sums: (len(losses) + 1,)}) if graph.compiled else None
+        tensors = bundle.pack(tensors) if bundle else tensors
 
         def report(firing: Firing) -> None:
             if self.listener is not None:
@@ -232,12 +231,6 @@ class Guard:
 
         finite = compute("All", compute("IsFinite", sums), 0)
         return Probe(_run_always(finite), tensors, report, unless=lambda fine: fine, fixed={tensors[0]})
-
-
-def _shapes_of_variables(tensors: Iterable[Tensor]) -> dict[Tensor, Shape]:
-    reads = ((tensor, tensor.made_by("ReadVariableOp")) for tensor in tensors)
-    shapes = ((tensor, variable_shape(inputs[0].passed)) for tensor, inputs in reads if inputs)
-    return {tensor: shape for tensor, shape in shapes if shape is not None}
 
 
 def _device(tensor: Tensor) -> str:

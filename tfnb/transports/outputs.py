@@ -113,7 +113,7 @@ class Outputs:
                 rewriter.wait_for(node, [callback])
 
     def _delivery(self, call: Node, parcels: list[Parcel]) -> tuple[Delivery, list[Tensor]]:
-        """One for all, since the firings of a loop's probes are interleaved; and what it needs."""
+        """One function for all, since the firings of a loop's probes are interleaved, and its tensors."""
         tensors, readers = list[Tensor](), []
         for parcel in parcels:
             own, replay = parcel.all, parcel.host.replay

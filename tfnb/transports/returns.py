@@ -20,36 +20,37 @@ from tfnb.transports.callback import Delivery
 
 
 class Returns:
-    """Takes tensors of the shell around one compiled function."""
+    """Collects what is wanted of the tensors in the shell around one compiled function."""
 
     def __init__(self) -> None:
-        self._orders: list[tuple[Delivery, list[Tensor], list[Tensor]]] = []
+        self._deliveries: list[tuple[Delivery, list[Tensor], list[Tensor]]] = []
 
     def hand_over(self, function: Delivery, tensors: list[Tensor], gates: Sequence[Tensor] = ()) -> None:
-        """Have `function` called after the twin with eager tensors, unless all `gates`, if any, are 0."""
-        self._orders.append((function, tensors, list(gates)))
+        """Have `function` called after the twin, with eager tensors. Any `gates` must not all be 0."""
+        self._deliveries.append((function, tensors, list(gates)))
 
     def settle(self, twin: Twin, call: Node) -> Graph:
-        """The function to call, with its further results: what `call` runs, if the shell has no work left.
+        """Give the twin its takers. Returns the function to call, whose results now have all that they need.
 
-        In a shell a step goes to another thread and back.
+        A shell sends each step to another thread and back, so one that has no work of its own is left out.
         """
-        shell, wanted = (
-            call.graph,
-            {one: None for _, tensors, gates in self._orders for one in tensors + gates},
-        )
-        idle = len(shell.function.control_ret) == 1 and not call.proto.device
-        twin.bare = idle and bool(wanted) and all(tensor.producer in (call, None) for tensor in wanted)
-        own, given = len(shell.results), shell.arguments
-        made = call.outputs if twin.bare else [*shell.results, *(one for one in wanted if one.producer)]
-        for tensor in () if twin.bare else made[own:]:
-            add_result(tensor)
-        twin.further_results, places = len(made) - own, {one: at for at, one in enumerate(made + given)}
-        for function, tensors, gates in self._orders:
-            twin.takers.append(
-                partial(_take, function, *([places[t] for t in ts] for ts in (tensors, gates)))
-            )
-        return call.callees[0] if twin.bare else shell
+        shell, own = call.graph, len(call.graph.results)
+        wanted = dict.fromkeys(one for _, tensors, gates in self._deliveries for one in tensors + gates)
+        made = [tensor for tensor in wanted if tensor.producer]
+        only_calls = len(shell.function.control_ret) == 1 and not call.proto.device
+        twin.bare = only_calls and {tensor.producer for tensor in made} == {call}
+        if twin.bare:
+            called, results = call.callees[0], call.outputs
+        else:
+            called, results = shell, shell.results + made
+            for tensor in made:
+                add_result(tensor)
+        twin.further_results = len(results) - own
+        place = {tensor: at for at, tensor in enumerate(results + shell.arguments)}
+        for function, tensors, gates in self._deliveries:
+            places = [place[one] for one in tensors], [place[one] for one in gates]
+            twin.takers.append(partial(_take, function, *places))
+        return called
 
 
 def _take(function: Delivery, places: list[int], gates: list[int], tensors: Sequence[Any]) -> None:

@@ -81,7 +81,8 @@ class _Twinning:
                 graph.function.attr[MUST_COMPILE].b = True
             if graph.compiled and not self._leaves_xla(graph):
                 call = called_from_shell(graph, self._variant.device)
-                self._carry_out(graph, returns := Returns() if self._variant.returning else None)
+                returns = Returns() if self._variant.returning else None
+                self._carry_out(graph, returns)
                 graph = returns.settle(self._twin, call) if returns else call.graph
             else:
                 self._edit(graph, was_compiled=False)
