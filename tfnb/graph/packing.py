@@ -38,16 +38,20 @@ def stays(device: str, dtype: Any, shape: Sequence[int]) -> bool:
 
 
 class Bundle:
-    """Joins the small float32 among some tensors, if they are variables or in `shapes`. It holds no graph."""
+    """Joins the small float32 among some tensors, if they are variables or in `shapes`. It holds no graph.
 
-    def __init__(self, tensors: Sequence[Tensor], shapes: Mapping[Tensor, Shape], device: str = "") -> None:
-        most = LARGE if device and is_remote(device) else _SMALL
+    More count as small if they have to cross from `device`.
+    """
+
+    def __init__(self, tensors: Sequence[Tensor], shapes: Mapping[Tensor, Shape], device: str) -> None:
+        most = LARGE if is_remote(device) else _SMALL
         self._device, self._parts, end = device, dict[int, tuple[slice, Shape]](), 0
         for at, tensor in enumerate(tensors):
             read = tensor.made_by("ReadVariableOp")
             shape = variable_shape(read[0].passed) if read else shapes.get(tensor)
             if tensor.dtype == tf.float32 and shape is not None and math.prod(shape) <= most:
-                self._parts[at] = slice(end, end := end + math.prod(shape)), shape
+                start, end = end, end + math.prod(shape)
+                self._parts[at] = slice(start, end), shape
 
     def pack(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """The joined tensor, and then all that are not in it."""

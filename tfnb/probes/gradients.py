@@ -87,21 +87,19 @@ class Gradients:
             yield self._probe(graph, place, gradients)
 
     def _probe(self, graph: Graph, place: _Place, gradients: dict[int, Tensor]) -> Probe:
-        node = max(filter(None, (g.producer for g in gradients.values())), key=lambda node: node.position)
+        last = max(filter(None, (g.producer for g in gradients.values())), key=lambda node: node.position)
         handles = {key: Tensor(graph, place.handles[key]) for key in gradients if key in place.handles}
-        weights = {key: read_variable(one, self._forms[key].dtype, node) for key, one in handles.items()}
+        weights = {key: read_variable(one, self._forms[key].dtype, last) for key, one in handles.items()}
         tensors = [total := squares(list(gradients.values())), *gradients.values(), *weights.values()]
         shapes = {total: (), **{Tensor(graph, ref): shape for ref, shape in place.shapes.items()}}
-        bundle, device = None, self._forms[next(iter(gradients))].device
-        if graph.compiled or is_remote(device):
-            bundle = Bundle(tensors, shapes, device)
-            tensors = bundle.pack(tensors)
-            node = tensors[0].producer or node
+        device = self._forms[next(iter(gradients))].device
+        bundle = Bundle(tensors, shapes, device) if graph.compiled or is_remote(device) else None
+        tensors = bundle.pack(tensors) if bundle else tensors
         large = {one for key, one in (*gradients.items(), *weights.items()) if self._forms[key].stays}
         parked = {at: one.dtype for at, one in enumerate(tensors) if one in large}
         report = partial(self._report, [*gradients], [*weights], bundle)
-        parking = Parking(parked, device) if parked else None
-        return Probe(node, tensors, report, parking=parking, fixed={tensors[0], *shapes}, lazy=True)
+        parking, fixed = Parking(parked, device) if parked else None, {tensors[0], *shapes}
+        return Probe(last, tensors, report, parking=parking, fixed=fixed, lazy=True, derived=True)
 
     def _report(self, gradients: Keys, weights: Keys, bundle: Bundle | None, firing: Firing) -> None:
         if self.step is not None:

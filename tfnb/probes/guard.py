@@ -220,8 +220,8 @@ class Guard:
         tensors = [sums, *(Tensor(graph, ref) for ref in (*plan.given, *plan.draws, *plan.reads))]
         for ref, (dtype, user) in plan.variables.items():
             tensors.append(rewriter.read_variable(Tensor(graph, ref), dtype, graph.nodes[user], before=True))
-        # Uncompiled, nothing leaves a step that is finite.
-        bundle = Bundle(tensors, {sums: (len(losses) + 1,)}) if graph.compiled else None
+        # They cross only after a bad step, but XLA gives its outputs after every one.
+        bundle = Bundle(tensors, {sums: (len(losses) + 1,)}, rewriter.HOST) if graph.compiled else None
         tensors = bundle.pack(tensors) if bundle else tensors
 
         def report(firing: Firing) -> None:

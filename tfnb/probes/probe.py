@@ -73,13 +73,14 @@ class Probe:
     parking: Parking | None = None  # Where a transport can use it, some values stay eager tensors.
     fixed: Set[Tensor] = frozenset()  # Those whose shapes do not depend on data. They leave XLA uncopied.
     lane: str = ""  # Probes of one lane report in the order in which they were found.
-    lazy: bool = False  # Its report would sooner have eager tensors than arrays, as it seldom reads them.
+    lazy: bool = False  # Its report seldom reads them, so `returns` gives it eager tensors for arrays.
+    derived: bool = False  # Its tensors are made from what its node gives.
     patient: bool = False  # Its report can wait for that of another probe.
 
     @property
     def follows(self) -> bool:
         """Whether it looks at what its node gives. Otherwise the node waits for it."""
-        return any(tensor.producer is self.node for tensor in self.tensors)
+        return self.derived or any(tensor.producer is self.node for tensor in self.tensors)
 
 
 def pooled(probes: Iterable[Probe]) -> list[Probe]:

@@ -311,13 +311,8 @@ def _summarise(leaf: Leaf, index: int, tick: int, now: _Moment) -> Record | None
     if isinstance(fetched, Reduced):
         value, (shape, dtype, stats, sketch) = None, fetched
     else:
-        value = np.asarray(fetched)
-        shape, dtype, stats, sketch = (
-            value.shape,
-            dtype_name(value.dtype),
-            leaf.stats or stats_of(value),
-            None,
-        )
+        value, sketch = np.asarray(fetched), None
+        shape, dtype, stats = value.shape, dtype_name(value.dtype), leaf.stats or stats_of(value)
     step = index if leaf.step is None else leaf.step
     shape, (when, train_step, phase) = shape if leaf.shape is None else leaf.shape, now
     if leaf.train_step is not None:

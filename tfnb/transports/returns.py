@@ -26,7 +26,7 @@ class Returns:
         self._deliveries: list[tuple[Delivery, list[Tensor], list[Tensor]]] = []
 
     def hand_over(self, function: Delivery, tensors: list[Tensor], gates: Sequence[Tensor] = ()) -> None:
-        """Have `function` called after the twin, with eager tensors. Any `gates` must not all be 0."""
+        """Have `function` called after the twin, with eager tensors, unless it has `gates` and all are 0."""
         self._deliveries.append((function, tensors, list(gates)))
 
     def settle(self, twin: Twin, call: Node) -> Graph:
@@ -37,7 +37,7 @@ class Returns:
         shell, own = call.graph, len(call.graph.results)
         wanted = dict.fromkeys(one for _, tensors, gates in self._deliveries for one in tensors + gates)
         made = [tensor for tensor in wanted if tensor.producer]
-        only_calls = len(shell.function.control_ret) == 1 and not call.proto.device
+        only_calls = [*shell.function.control_ret.values()] == [call.name] and not call.proto.device
         twin.bare = only_calls and {tensor.producer for tensor in made} == {call}
         if twin.bare:
             called, results = call.callees[0], call.outputs

@@ -171,3 +171,24 @@ def test_a_step_that_xla_cannot_compile_raises_its_own_error():
             step(tf.ones(3))
     assert str(watched.value) == str(plain.value)
     assert ([finding.code for finding in run.findings], run.notices) == (["op-error"], [])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_updates_of_one_call_are_recorded_in_their_order(compiled):
+    weight = tf.Variable(8.0, name="w")
+
+    def update():
+        with tf.GradientTape() as tape:
+            loss = weight**2
+        weight.assign_sub(tape.gradient(loss, weight) / 4)
+
+    @tf.function(jit_compile=compiled)
+    def step():
+        update()
+        for _ in tf.range(2):
+            update()
+
+    with tfnb.capture(watch=weight) as run:
+        step()
+    assert [float(record.value) for record in run["weights/w"]] == [8, 4, 2, 1]
+    assert (gradients(run), run.history["batch_loss"][0].value) == ([16, 8, 4], 64)

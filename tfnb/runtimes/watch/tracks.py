@@ -128,11 +128,12 @@ class Tracker:
                 track.next_move = next_sample(track.steps, options.sample_every)
             track.recorded = track in recorded
             if (gradient := seen.get(track)) is not None:
-                leaf = self._leaf("gradients", track, track.shown - 1, track.steps, _own(gradient))
-                if sampled or searching or track.gradient != "nonzero":
-                    leaf.stats = statistics(gradient)
-                    self._examine(track, leaf.stats, sampled)
+                stats = statistics(gradient) if sampled or searching or track.gradient != "nonzero" else None
+                if stats is not None:
+                    self._examine(track, stats, sampled)
                 if track.recorded:
+                    leaf = self._leaf("gradients", track, track.shown - 1, track.steps, _own(gradient))
+                    leaf.stats = stats
                     leaves.append(leaf)
             track.latest, track.latest_at = arriving.get(track) if sampled or track.recorded else None, now
             track.steps, track.unapplied = track.steps + 1, True
