@@ -69,9 +69,17 @@ def test_enable_check_numerics_does_not_raise_for_a_gradient_that_is_not_returne
     assert [(finding.code, finding.step) for finding in run.findings] == [("non-finite", 1)]
 
 
-def test_an_interrupt_loses_no_step():
+@pytest.fixture
+def handler():
+    """Python's own handler of an interrupt, which a process started with `&` does not get."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield signal.default_int_handler
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_an_interrupt_loses_no_step(handler):
     weight, step = stepper(noise=lambda: tf.sign(1 + tf.reduce_sum(tf.tanh(busy @ busy))))
-    busy, handler = tf.Variable(tf.ones([400, 400]), trainable=False), signal.getsignal(signal.SIGINT)
+    busy = tf.Variable(tf.ones([400, 400]), trainable=False)
 
     def train():
         step(X)
