@@ -28,6 +28,7 @@ from tfnb.record.recorder import Recorder
 from tfnb.record.serial import Job, Serial
 from tfnb.record.wording import number
 from tfnb.runtimes.watch.inventory import unwrap, value_of
+from tfnb.stats import stats_of
 
 _PENDING_SECONDS = 0.2
 _UNCHECKED_MODELS = 4  # So many are kept alive until their weights have been looked at.
@@ -301,6 +302,5 @@ def _is_spoilt(weight: Any) -> bool:
     """An infinity in a constant, such as a mask, is meant to be."""
     if not tf.as_dtype(weight.dtype).is_floating or (value := value_of(unwrap(weight))) is None:
         return False
-    if weight.trainable or "moving" in weight.name:
-        return not np.isfinite(value).all()
-    return bool(np.isnan(value).any())
+    stats, learnt = stats_of(value), weight.trainable or "moving" in weight.name
+    return stats.first_nonfinite is not None if learnt else stats.nan > 0

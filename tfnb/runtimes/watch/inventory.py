@@ -13,11 +13,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from tfnb._tf.steps import read_handle
+from tfnb._tf.steps import read_handle, view_of
 from tfnb.diagnose.training import Role
 
 _STATISTIC = re.compile(r"(moving|running)_?(mean|var|std)[^/]*$")
@@ -102,7 +101,9 @@ def read(variable: Any) -> Any:
 
 
 def value_of(variable: Any) -> NDArray[Any] | None:
-    return None if (tensor := read(variable)) is None else np.asarray(tensor.numpy())
+    """On the host it is no copy: TensorFlow makes one if it writes the variable while the array is held."""
+    value: NDArray[Any] | None = view_of(read(variable))
+    return value
 
 
 def keras_classes(*names: str, packages: tuple[str, ...] = ("keras",)) -> tuple[type, ...]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfnb._tf.optimizers import scales_loss
+from tfnb._tf.steps import view_of
 from tfnb.diagnose.findings.evidence import Variable
 from tfnb.diagnose.training import Change, Role, columns_alike, judge
 from tfnb.record.recorder import Recorder
@@ -76,7 +77,7 @@ class Ledger:
                 track = self._tracks.setdefault(key, Track(weight))
                 track.weight = weight
                 if initial is not None and key in initial:
-                    track.start = np.asarray(initial[key])
+                    track.start = view_of(initial[key])
                 elif track.start is None:
                     track.start = value_of(weight.variable)
 

@@ -141,9 +141,10 @@ class Tracker:
 
     def close(self, finals: Mapping[Track, Held], last: int) -> None:
         """Record the final weights. Those that had no step count as having had one, up to step `last`."""
-        for track in (track for track in finals if not track.steps):
-            track.latest, track.recorded = track.start, True
-            self._print([self._leaf("weights", track, 0, 0, track.start)])
+        for track in finals:
+            if not track.steps and track.start is not None:
+                track.latest, track.recorded = track.start, True
+                self._print([self._leaf("weights", track, 0, 0, _own(track.start))])
         recorded = {track for track in finals if self._options.admits(max(track.steps, 1))}
         self._print([leaf for leaves in self._arrive(finals, recorded, last).values() for leaf in leaves])
         whole = {track for track in recorded if track.recorded}
