@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from timeit import timeit
 
 from tests.benchmarks.fitting import mean_of
 from tests.benchmarks.harness import Result, against, best_times, figure_from
@@ -58,13 +59,14 @@ print(time.perf_counter() - start)
 
 
 def _cells(kernel):
-    def times(*cells, rounds=5):
-        works = [partial(kernel.ok, cell) for cell in cells]
+    def with_and_without(cell, rounds=5):
+        works = [partial(kernel.ok, one) for one in (f"%%tfprint\n{cell}", cell)]
         best_times(*works, rounds=1)  # Tracing and imports happen once.
         return best_times(*works, rounds=rounds)
 
-    def with_and_without(cell, rounds=5):
-        return times(f"%%tfprint\n{cell}", cell, rounds=rounds)
+    def timed(cell, repeats):
+        """The mean. A short cell is repeated, to meet as many of the machine's speeds as a long one."""
+        return timeit(partial(kernel.ok, cell), number=repeats) / repeats
 
     def fitting(cell):
         """As `Fit.seconds`, less the wait for tf.data, which rounds unequal times up to the same."""
@@ -99,7 +101,7 @@ def _cells(kernel):
         ("Ten times the prints (5,000 to 50,000)", call("small", 5_000), call("small", 50_000)),
         ("Ten times the elements (100 prints, 10⁶ to 10⁷)", call("large", 100), call("larger", 100)),
     ]:
-        short, long = times(few, many, rounds=3)
+        short, long = mean_of(5, partial(timed, few, 10), partial(timed, many, 1))
         yield Result(f"{work}: time", long / short, at_most=11, detail=against(long, short))
 
 

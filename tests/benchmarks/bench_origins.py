@@ -23,7 +23,8 @@ def fit_of(name, jit_compile=False):
 
 def measure():
     for name, jit_compile in product(MODELS, (False, True)):
-        plain, ours = in_turns(partial(fit_of, name, jit_compile), nullcontext, guarded, rounds=3)
+        make_fit = partial(fit_of, name, jit_compile)
+        plain, ours = in_turns([(make_fit, nullcontext), (make_fit, guarded)], 3 * STEPS)
         detail = against(ours / STEPS, plain / STEPS)
         if not jit_compile:
             [theirs] = mean_of(1, partial(fit_of(name).seconds, checking_numerics))

@@ -16,7 +16,10 @@ from contextlib import nullcontext
 from pathlib import Path
 import keras, tfnb
 from tests.benchmarks.fitting import Fit, mlp
-fit = Fit(mlp(*[5000] * 5), 12, optimizer=keras.optimizers.SGD(1e-6))
+model = mlp(*[5000] * 5)
+for layer in model.layers[:-1]:
+    layer.trainable = sys.argv[2] != "frozen"
+fit = Fit(model, 12, optimizer=keras.optimizers.SGD(1e-6))
 fit.seconds()
 Path("/proc/self/clear_refs").write_text("5")  # Building the model took more than training it does.
 fit.seconds(eval(sys.argv[1]))
@@ -38,17 +41,18 @@ def small_fit(variables, jit_compile=False):
 def on_an_mlp(jit_compile):
     work = f"300 steps of an MLP{' under XLA' * jit_compile}"
     ways = nullcontext, nullcontext, tfnb.capture, watching, partial(watching, every=20)
-    plain, again, bare, each, few = in_turns(partial(mlp_fit, jit_compile), *ways)
+    plain, again, bare, each, few = in_turns([(partial(mlp_fit, jit_compile), way) for way in ways], 1800)
     yield Result(f"{work}, without tfnb again", again / plain, detail="the error of the method")
     yield Result(f"{work}, not watched", bare / plain, at_most=1.03, detail=against(bare, plain))
     yield Result(f"{work}, --watch", each / plain, at_most=1.5, detail=against(each, plain))
     yield Result(f"{work}, --watch --every 20", few / plain, at_most=1.2, detail=against(few, plain))
 
+    short = mlp_fit(jit_compile, steps=2)  # The noise of a long one would drown the difference.
+    _, first, second = (short.seconds(way) for way in (nullcontext, watching, watching))
+    yield Result(f"{work}, more in the first watched cell", first - second, " s")
+
     fit = mlp_fit(jit_compile)
     [plain] = mean_of(3, fit.seconds)
-    yield Result(
-        f"{work}, more in the first watched cell", fit.seconds(watching) - fit.seconds(watching), " s"
-    )
     for every in (1, 20):
         yield Result(f"{work}, TensorBoard's histograms every {every}", fit.with_tensorboard(every) / plain)
     if not jit_compile:
@@ -58,24 +62,24 @@ def on_an_mlp(jit_compile):
 
 def as_it_grows():
     for variables, jit_compile in ((1000, False), (200, True)):  # XLA takes minutes to compile more.
-        plain, ours = in_turns(partial(small_fit, variables, jit_compile), nullcontext, watching, rounds=1)
+        make_fit = partial(small_fit, variables, jit_compile)
+        plain, ours = in_turns([(make_fit, nullcontext), (make_fit, watching)], 300)
         work = f"300 steps of {variables:,} small variables{' under XLA' * jit_compile}"
         yield Result(work, ours / plain, at_most=3, detail=against(ours, plain))
-    for work, fits in [
-        ("Ten times the layers, from 50", map(small_fit, (100, 1000))),
-        ("Ten times the steps, from 300", (mlp_fit(steps=steps) for steps in (300, 3000))),
+    for work, makers, steps in [
+        ("Ten times the layers, from 50", [partial(small_fit, count) for count in (100, 1000)], 300),
+        ("Ten times the steps, from 300", [partial(mlp_fit, steps=count) for count in (300, 3000)], 3000),
     ]:
-        short, long = mean_of(1, *(partial(fit.seconds, watching) for fit in fits))
+        short, long = in_turns([(make_fit, watching) for make_fit in makers], steps)
         yield Result(work, long / short, at_most=10, detail=against(long, short))
 
 
 def in_memory():
-    plain, watched = (
-        figure_from(PEAK_MEMORY, way) for way in ("nullcontext", "lambda: tfnb.capture(watch=True)")
-    )
-    yield Result(
-        "More peak memory for 10⁸ weights (400 MB)", watched - plain, " MB", detail=f"over {plain:,.0f} MB"
-    )
+    ways = "nullcontext", "lambda: tfnb.capture(watch=True)"
+    for kind in ("trainable", "frozen"):
+        plain, watched = (figure_from(PEAK_MEMORY, way, kind) for way in ways)
+        work = f"More peak memory for 10⁸ {kind} weights (400 MB)"
+        yield Result(work, watched - plain, " MB", detail=f"over {plain:,.0f} MB")
 
 
 def measure():

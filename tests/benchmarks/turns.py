@@ -1,4 +1,4 @@
-"""Times several ways to run one `fit`, each in a process of its own. They take turns, a few steps at a time.
+"""Times several fits, each in a process of its own. They take turns, a few steps at a time.
 
 A shared machine changes its speed by a third from one second to the next. Whole fits in turn meet different
 speeds, and their ratio then moves by more than tfnb costs.
@@ -32,8 +32,10 @@ class _Turns(keras.callbacks.Callback):
             self.paused += time.perf_counter() - start
 
 
-def _mean_seconds(make_fit, rounds, ready, context, own, following):
+def _mean_seconds(steps, ready, work, own, following):
+    make_fit, context = work
     fit, turns = make_fit(), _Turns(own, following)
+    rounds = steps // fit.steps
     fit.seconds()
     fit.seconds(context)  # Now all is traced and compiled.
     ready.wait(_PATIENCE)
@@ -43,10 +45,10 @@ def _mean_seconds(make_fit, rounds, ready, context, own, following):
     return (seconds - turns.paused) / rounds
 
 
-def in_turns(make_fit, *contexts, rounds=6):
-    """The mean of `Fit.seconds` within each context."""
-    spawning, count = multiprocessing.get_context("spawn"), len(contexts)
+def in_turns(works, steps):
+    """The mean of `make_fit().seconds(context)` for each pair, repeated until it has taken so many steps."""
+    spawning, count = multiprocessing.get_context("spawn"), len(works)
     with spawning.Manager() as manager, ProcessPoolExecutor(count, spawning) as pool:
         turns = [manager.Semaphore(int(place == 0)) for place in range(count)]
-        work = partial(_mean_seconds, make_fit, rounds, manager.Barrier(count))
-        return list(pool.map(work, contexts, turns, [*turns[1:], turns[0]]))
+        timed = partial(_mean_seconds, steps, manager.Barrier(count))
+        return list(pool.map(timed, works, turns, [*turns[1:], turns[0]]))
