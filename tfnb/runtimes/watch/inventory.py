@@ -101,7 +101,10 @@ def read(variable: Any) -> Any:
 
 
 def value_of(variable: Any) -> NDArray[Any] | None:
-    """On the host it is no copy: TensorFlow makes one if it writes the variable while the array is held."""
+    """On the host it is no copy: TensorFlow makes one if it writes the variable while the array is held.
+
+    The exception is a table that has been gathered from or scattered to, which it copies at every read.
+    """
     value: NDArray[Any] | None = view_of(read(variable))
     return value
 
