@@ -6,6 +6,7 @@ original and a list of wrappers, and is built again from those whenever the list
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,8 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import CellType, ModuleType
 from typing import Any
+
+from tfnb._tf.private import Moved
 
 Wrap = Callable[[Any], Any]
 
@@ -33,10 +36,19 @@ class _Hooks:
         self._lock = threading.RLock()
 
     @contextmanager
-    def hook(self, owner: object, name: str, wrap: Wrap, new: bool = False) -> Iterator[None]:
-        """Within the block, `owner.name` is `wrap(original)`. Unless it is `new`, there must be one."""
+    def hook(
+        self, owner: object, name: str, wrap: Wrap, new: bool = False, takes: str | None = None
+    ) -> Iterator[None]:
+        """Within the block, `owner.name` is `wrap(original)`. Unless it is `new`, there must be one.
+
+        `takes` lists the parameters that the wrapper counts on, as in `"self target sources ..."`. If the
+        original has others, it is left alone and `Moved` is raised.
+        """
         key, ticket = (id(owner), name), object()
         with self._lock:
+            if takes is not None:
+                known = self._attributes.get(key)
+                _check_signature(known.original if known else getattr(owner, name), name, takes)
             if key not in self._attributes:
                 original = getattr(owner, name, None) if new else getattr(owner, name)
                 own = original if isinstance(owner, CellType) else vars(owner).get(name)
@@ -62,6 +74,12 @@ class _Hooks:
 
 
 hook = _Hooks().hook  # What is hooked belongs to the process, so there is one list of it.
+
+
+def _check_signature(function: Callable[..., object], name: str, takes: str) -> None:
+    found, wanted = list(inspect.signature(function).parameters), takes.split()
+    if (found[: len(wanted) - 1] != wanted[:-1]) if wanted[-1] == "..." else (found != wanted):
+        raise Moved(f"{name} now takes ({', '.join(found)})")
 
 
 def hook_call(
