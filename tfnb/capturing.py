@@ -16,8 +16,8 @@ from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Recording
 from tfnb.run import Run
 from tfnb.runtimes.hub import HUB
-from tfnb.runtimes.watch import Named, Namespace, Watched, watch
 from tfnb.stats import native
+from tfnb.watch import Named, Namespace, Watched, watch
 
 _latest: deque[Run] = deque(maxlen=1)  # What `last_run` gives.
 

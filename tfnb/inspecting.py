@@ -11,14 +11,15 @@ import tensorflow as tf
 
 from tfnb._tf.frames import instances
 from tfnb._tf.layers import seeds_untouched
+from tfnb._tf.variables import keras_classes, unwrap
 from tfnb.capturing import record
 from tfnb.record.options import parse_options, with_keywords
 from tfnb.record.recording import Recording
 from tfnb.run import Run
 from tfnb.runtimes.keras import PACKAGES
-from tfnb.runtimes.watch import Named, Watched
-from tfnb.runtimes.watch.inventory import holder_classes, keras_classes, unwrap, variables_in, weights_of
-from tfnb.runtimes.watch.restoring import restored
+from tfnb.watch import Named, Watched
+from tfnb.watch.model.inventory import holder_classes, variables_in, weights_of
+from tfnb.watch.model.restoring import restored
 
 
 def inspect(model: Any, x: Any, y: Any = None, *, training: bool = True, memory: int | str = "1GB") -> Run:
@@ -35,7 +36,7 @@ def inspect(model: Any, x: Any, y: Any = None, *, training: bool = True, memory:
         raise TypeError(f"inspect takes a Keras model or layer, or a tf.Module, not {type(model).__name__}")
     if not tf.executing_eagerly():
         raise RuntimeError("inspect needs eager execution. Call it outside tf.function and session graphs.")
-    watched = Watched([Named(model.name, lambda: model)], rehearsal=True)
+    watched = Watched([Named(model.name, lambda: model)], forward_only=True)
     recording = Recording(parse_options(memory=memory))
     with _left_as_it_was(model):
         x, y, weights = _first_batch(x, y)

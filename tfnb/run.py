@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -12,6 +13,7 @@ from tfnb.record.finding import Finding
 from tfnb.record.layer import Layer
 from tfnb.record.notice import Notice
 from tfnb.record.recording import Recording
+from tfnb.record.reopening import reopened
 from tfnb.record.series import Series
 from tfnb.record.wording import for_stdout
 
@@ -69,6 +71,13 @@ class Run(Mapping[str, Series]):
         from tfnb.view.training import TrainingReport
 
         return TrainingReport(**vars(verdicts), findings=tuple(self.findings))
+
+    def at(self, step: int) -> Run:
+        """One step of a watched run, with its batch and the values of every layer, like `inspect`'s.
+
+        Raises a LookupError that names the steps which can be had.
+        """
+        return Run(reopened(self._recording, operator.index(step)))
 
     def save(self, logdir: str | os.PathLike[str]) -> None:
         """Write the run as TensorBoard event files, which `tfnb.load` opens again."""

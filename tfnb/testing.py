@@ -23,10 +23,10 @@ from tfnb.record.recorder import Recorder
 from tfnb.record.recording import Recording
 from tfnb.run import Run
 from tfnb.runtimes.hub import HUB
-from tfnb.runtimes.watch import Named, Watched, watch
-from tfnb.runtimes.watch.inventory import is_model, keys_in
-from tfnb.runtimes.watch.restoring import restored
 from tfnb.view.training import TrainingReport, training_html, training_text, updates_html, updates_text
+from tfnb.watch import Named, Watched, watch
+from tfnb.watch.model.inventory import is_model, keys_in
+from tfnb.watch.model.restoring import restored
 
 __all__ = [
     "check_training",

@@ -1,4 +1,4 @@
-"""Listens to the training loops of Keras 3 and `tf_keras`, and imports neither, nor TensorFlow.
+"""Listens to the loops of Keras 3 and `tf_keras`, and imports neither, nor TensorFlow.
 
 A wrapper around the training function would be on the stack while the user's model is traced, and so in the
 stack trace of every op and in the text of every error. A callback would show in the user's list, and would
@@ -15,28 +15,38 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce, wraps
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from tfnb._tf.frames import module_of
+from tfnb._tf.frames import module_of, outward
 from tfnb._tf.hooks import hook
+from tfnb.record.clock import Phase
 
 _LOOPS = ("fit", "train_on_batch")  # These look the training function up only to call it.
+_DATA = ("x", "y", "sample_weight")
+_MOST_INPUTS = 1000  # A longer list holds examples.
+
+
+class Data(NamedTuple):
+    """What one of Keras's loops was given."""
+
+    arrays: Mapping[str, Any] = {}  # By names such as `y` and `x['age']`.
+    first_row: int = 0  # Its place in the user's arrays. `validation_split` takes the last rows.
 
 
 class Listener(Protocol):
     """Is told how training goes, on the thread that trains. It must not raise."""
 
-    def calling(self, model: Any, fitting: bool) -> None:
+    def calling(self, model: Any, fitting: bool) -> Any:
         """The training function is about to be called, by `fit` or else by `train_on_batch`."""
 
-    def returned(self, logs: Any) -> None:
-        """That call has returned."""
+    def returned(self, call: Any, logs: Any) -> None:
+        """That call has returned. `call` is what `calling` gave."""
 
     def raised(self) -> None:
         """That call has raised."""
 
-    def validating(self, begun: bool) -> None:
-        """The validation within a `fit` begins or ends."""
+    def evaluation_began(self, model: Any, phase: Phase) -> Callable[[bool], None] | None:
+        """Validation, `evaluate` or `predict` begins. What it gives is told whether that ran to its end."""
 
     def epoch_ended(self, model: Any, logs: Mapping[str, Any]) -> None:
         """`logs` has the results of validation too."""
@@ -53,21 +63,58 @@ def listening(keras: Any, listener: Callable[[], Listener | None]) -> Iterator[N
         if keras.backend.backend() == "tensorflow":
             function = _TrainFunction(loops.observed)
             hooks.enter_context(hook(keras.Model, "train_function", lambda _: function, new=True))
-            hooks.enter_context(hook(keras.callbacks.History, "on_epoch_end", loops.ending_epoch))
+            history = keras.callbacks.History
+            hooks.enter_context(hook(history, "on_epoch_end", loops.ending_epoch, takes="self epoch logs"))
             for name, tell in (
                 ("on_train_begin", loops.fits.add),
-                ("on_test_begin", loops.test_begins),
-                ("on_test_end", loops.test_ends),
+                ("on_test_begin", partial(loops.evaluation_begins, "evaluate")),
+                ("on_test_end", loops.evaluation_ends),
+                ("on_predict_begin", partial(loops.evaluation_begins, "predict")),
+                ("on_predict_end", loops.evaluation_ends),
                 ("on_train_end", loops.fit_ends),
             ):
                 hooks.enter_context(hook(lists, name, partial(_Method, tell)))
         yield
 
 
+def loop_frame(phase: Phase) -> FrameType | None:
+    """The frame of the innermost of Keras's loops for this phase, if this thread is in one."""
+    name = {"train": "fit", "validation": "evaluate"}.get(phase, phase)
+    frames = (frame for frame in outward(sys._getframe()) if frame.f_code.co_name == name)
+    return next((frame for frame in frames if _is_keras(frame)), None)
+
+
+def data_given(phase: Phase) -> Data:
+    """The data of the loop that this thread is in."""
+    fit = fitting.f_locals if (fitting := loop_frame("train")) and phase == "validation" else {}
+    given = frame.f_locals if (frame := loop_frame(phase)) else {}
+    arrays = {path: part for name in _DATA for path, part in _arrays_in(given.get(name), name)}
+    was_split = fit.get("validation_split") and arrays
+    return Data(arrays, next((len(part) for _, part in _arrays_in(fit.get("x"), "")), 0) if was_split else 0)
+
+
+def latest_logs(phase: Phase) -> Mapping[str, Any]:
+    """What the loop that this thread is in has reported of its latest batch."""
+    logs = frame.f_locals.get("logs") if (frame := loop_frame(phase)) else None
+    return logs if isinstance(logs, Mapping) else {}
+
+
+def _arrays_in(nest: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if hasattr(nest, "__array__"):
+        yield path, nest
+    elif isinstance(nest, Mapping) or (isinstance(nest, list | tuple) and len(nest) <= _MOST_INPUTS):
+        for key, part in nest.items() if isinstance(nest, Mapping) else enumerate(nest):
+            yield from _arrays_in(part, f"{path}[{key!r}]")
+
+
+def _is_keras(frame: FrameType) -> bool:
+    return module_of(frame).startswith(("keras.", "tf_keras."))
+
+
 def _loop_at(frame: FrameType) -> str:
     """The name of the one of Keras's own loops that runs in `frame`, if any does."""
     name = frame.f_code.co_name
-    return name if name in _LOOPS and module_of(frame).startswith(("keras.", "tf_keras.")) else ""
+    return name if name in _LOOPS and _is_keras(frame) else ""
 
 
 class _Loops:
@@ -76,34 +123,38 @@ class _Loops:
     def __init__(self, listener: Callable[[], Listener | None]) -> None:
         self.fits = weakref.WeakSet[Any]()  # The list of callbacks of each.
         self._listener = listener
-        self._validation: weakref.ref[Any] | None = None
+        self._evaluations = weakref.WeakKeyDictionary[Any, Any]()  # By their lists of callbacks.
 
     def observed(self, model: Any, function: Any, loop: str) -> Any:
         if not loop or (listener := self._listener()) is None:
             return function
 
+        told = None
+
         def before(batches: Any) -> Any:
-            listener.calling(model, loop == "fit")
+            nonlocal told
+            told = listener.calling(model, loop == "fit")
             return batches
 
         def after(logs: Any) -> Any:
             unfinished.detach()
-            listener.returned(logs)
+            listener.returned(told, logs)
             return logs
 
         call = partial(reduce, operator.matmul, (_Stage(before), _Stage(function), _Stage(after)))
         unfinished = weakref.finalize(call, listener.raised)
         return call
 
-    def test_begins(self, callbacks: Any) -> None:
-        if callbacks in self.fits and (listener := self._listener()) is not None:
-            self._validation = weakref.ref(callbacks, lambda _: listener.validating(False))
-            listener.validating(True)
+    def evaluation_begins(self, phase: Phase, callbacks: Any) -> None:
+        model, phase = getattr(callbacks, "model", None), "validation" if callbacks in self.fits else phase
+        if (listener := self._listener()) is not None and (ended := listener.evaluation_began(model, phase)):
+            self._evaluations[callbacks] = ended, weakref.finalize(callbacks, ended, False)
 
-    def test_ends(self, callbacks: Any) -> None:
-        if callbacks in self.fits and (listener := self._listener()) is not None:
-            self._validation = None
-            listener.validating(False)
+    def evaluation_ends(self, callbacks: Any) -> None:
+        if callbacks in self._evaluations:
+            ended, unfinished = self._evaluations.pop(callbacks)
+            unfinished.detach()
+            ended(True)
 
     def fit_ends(self, callbacks: Any) -> None:
         self.fits.discard(callbacks)

@@ -4,56 +4,79 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import io
 import random
+import sys
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout
 from functools import wraps
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
-from tensorflow.core.function import trace_type
-from tensorflow.python import pywrap_tfe
-from tensorflow.python.autograph.core import ag_ctx
-from tensorflow.python.eager import record
-from tensorflow.python.eager.polymorphic_function import polymorphic_function, tracing_compilation
-from tensorflow.python.framework import func_graph
-from tensorflow.python.util import tf_stack
 
 from tfnb._tf.frames import drop_own_frames, instances
 from tfnb._tf.functions import runtime
 from tfnb._tf.hooks import hook
+from tfnb._tf.private import private
+
+_trace_type = private("core.function.trace_type")
+_tfe = private("python.pywrap_tfe")
+_autograph = private("python.autograph.core.ag_ctx")
+_record = private("python.eager.record")
+_polymorphic = private("python.eager.polymorphic_function.polymorphic_function")
+_tracing = private("python.eager.polymorphic_function.tracing_compilation")
+_func_graph = private("python.framework.func_graph")
+_stack = private("python.util.tf_stack")
 
 # Is called as a layer begins, with its arguments. What it gives is called with the result, or with None.
-LayerListener = Callable[[Any, tuple[Any, ...], dict[str, Any]], Callable[[Any], None]]
+# Neither may raise.
+LayerListener = Callable[[Any, tuple[Any, ...], dict[str, Any]], Callable[[Any], None] | None]
 
-unrecorded = record.stop_recording
+_VARIABLE_LISTS = (
+    "_trainable_variables",
+    "_non_trainable_variables",
+    "_trainable_weights",
+    "_non_trainable_weights",
+)
+
+
+def unrecorded() -> AbstractContextManager[None]:
+    """No tape hears of the ops within the block."""
+    return _record.stop_recording()  # type: ignore[no-any-return]
 
 
 def around_layers(layer_class: type, listener: LayerListener) -> AbstractContextManager[None]:
     """Hook `Layer.__call__`. The hook shows neither in a traceback nor in the stack trace of an op."""
+    out_of_traces = _stack.CurrentModuleFilter
 
     def wrap(original: Any) -> Any:
         @wraps(original)  # AutoGraph leaves alone what seems to be Keras's.
-        def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        def call(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
             ended, outputs = listener(layer, args, kwargs), None
             try:
-                with tf_stack.CurrentModuleFilter():
+                if tf.executing_eagerly():
                     outputs = original(layer, *args, **kwargs)
+                else:
+                    with out_of_traces():
+                        outputs = original(layer, *args, **kwargs)
             except Exception as error:
                 drop_own_frames(error)
                 raise
             finally:
-                ended(outputs)
+                if ended is not None:
+                    ended(outputs)
             return outputs
 
         return call
 
-    return hook(layer_class, "__call__", wrap)
+    return hook(layer_class, "__call__", wrap, takes="self args kwargs")
 
 
 def is_on_tape(tensor: Any) -> bool:
     """Whether a backward pass works out this tensor's gradient, asked for or not."""
-    return bool(record.should_record_backprop([tensor]))
+    return bool(_record.should_record_backprop([tensor]))
 
 
 def layers_within(layer: Any) -> list[Any]:
@@ -61,22 +84,20 @@ def layers_within(layer: Any) -> list[Any]:
     return list(layer._flatten_layers()) if hasattr(layer, "_flatten_layers") else []
 
 
+def sublayers(layer: Any) -> list[Any]:
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
 def own_variables(layer: Any) -> list[Any]:
     """Those that are not its sublayers'."""
-    kinds = (
-        "_trainable_variables",
-        "_non_trainable_variables",
-        "_trainable_weights",
-        "_non_trainable_weights",
-    )
-    return [variable for kind in kinds for variable in vars(layer).get(kind, ())]
+    return [variable for kind in _VARIABLE_LISTS for variable in vars(layer).get(kind, ())]
 
 
 def traces() -> dict[str, tuple[Any, Any]]:
     """Each live `tf.function` with one of its traces, by the trace's name. It takes a tenth of a second."""
     return {
         tf.compat.as_str(concrete.name): (function, concrete)
-        for function in instances(polymorphic_function.Function)
+        for function in instances(_polymorphic.Function)
         if getattr(function, "_no_variable_creation_config", None) is not None
         for concrete in function._function_cache.values()
     }
@@ -85,34 +106,37 @@ def traces() -> dict[str, tuple[Any, Any]]:
 def retrace(function: Any, concrete: Any) -> Any:
     """Trace `concrete` once more, outside the cache and the count of its function. It makes no variable."""
     options = dataclasses.replace(function._no_variable_creation_config, function_captures=None)
-    status = ag_ctx.Status.ENABLED if options.autograph else ag_ctx.Status.DISABLED
-    with ag_ctx.ControlStatusCtx(status, options.autograph_options), seeds_untouched(), _tapes_running():
-        again = tracing_compilation._create_concrete_function(
+    status = _autograph.Status.ENABLED if options.autograph else _autograph.Status.DISABLED
+    with _autograph.ControlStatusCtx(status, options.autograph_options), _tapes_running():
+        return _tracing._create_concrete_function(
             concrete.function_type,
-            trace_type.InternalTracingContext(),
-            func_graph.FuncGraph(options.name),
+            _trace_type.InternalTracingContext(),
+            _func_graph.FuncGraph(options.name),
             options,
         )
-    concrete.graph._tfnb_retraced = again  # It lives as long as the original.
-    return again
+
+
+def keep_with(concrete: Any, thing: object) -> None:
+    """Have `thing` live for as long as a trace does."""
+    vars(concrete.graph).setdefault("_tfnb_kept", []).append(thing)
 
 
 @contextmanager
 def _tapes_running() -> Iterator[None]:
     """TensorFlow stops all tapes while it calls a function."""
-    stopped = pywrap_tfe.TFE_Py_TapeSetIsStopped()
-    pywrap_tfe.TFE_Py_TapeSetRestartOnThread()
+    stopped = _tfe.TFE_Py_TapeSetIsStopped()
+    _tfe.TFE_Py_TapeSetRestartOnThread()
     try:
         yield
     finally:
         if stopped:
-            pywrap_tfe.TFE_Py_TapeSetStopOnThread()
+            _tfe.TFE_Py_TapeSetStopOnThread()
 
 
 @contextmanager
 def seeds_untouched() -> Iterator[None]:
-    """Within the block, seeds are made up from other sequences than the program's."""
-    context, python = runtime(), random.getstate()
+    """Put back the random streams of Python and NumPy, and the one that TensorFlow makes up seeds from."""
+    context, python, numpy = runtime(), random.getstate(), np.random.get_state()
     ops = getattr(context, "_rng", None)
     if ops is not None:
         context._rng = random.Random(copy.copy(ops).random())
@@ -120,5 +144,53 @@ def seeds_untouched() -> Iterator[None]:
         yield
     finally:
         random.setstate(python)
+        np.random.set_state(numpy)
         if ops is not None:
             context._rng = ops
+
+
+@contextmanager
+def leaving_no_mark(layers: list[Any]) -> Iterator[None]:
+    """For running the program's Python once more. It prints nothing, and what it changes is put back.
+
+    That covers the random streams, the counters from which Keras names layers, and the attributes of
+    `layers`, with the contents of those that are lists, sets, dicts or NumPy generators.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(seeds_untouched())
+        stack.enter_context(redirect_stdout(io.StringIO()))
+        stack.enter_context(warnings.catch_warnings(record=True))
+        own = [vars(layer) for layer in layers]
+        for thing in [*_name_counters(), *own, *(value for values in own for value in values.values())]:
+            if isinstance(thing, list | set | dict):
+                stack.callback(_refill, thing, _contents(thing))
+            elif isinstance(thing, np.random.RandomState):
+                stack.callback(thing.set_state, thing.get_state())
+            elif isinstance(thing, np.random.Generator):
+                stack.callback(setattr, thing.bit_generator, "state", thing.bit_generator.state)
+        yield
+
+
+def _name_counters() -> Iterator[Any]:
+    if (state := sys.modules.get("keras.src.backend.common.global_state")) is not None:
+        yield (attributes := vars(state.GLOBAL_STATE_TRACKER))
+        yield attributes.get("object_name_uids")
+    if (backend := sys.modules.get("tf_keras.src.backend")) is not None:
+        yield from backend.PER_GRAPH_OBJECT_NAME_UIDS.values()
+        yield backend.OBSERVED_NAMES
+
+
+def _contents(container: Any) -> Any:
+    kind: Any = next(kind for kind in (list, set, dict) if isinstance(container, kind))
+    return kind(container)
+
+
+def _refill(container: Any, contents: Any) -> None:
+    """Keras's subclasses of these types track what is put in, so one that has not changed is left alone."""
+
+    def members(thing: Any) -> list[int]:
+        return list(map(id, thing.values() if isinstance(thing, dict) else thing))
+
+    if members(container) != members(contents):
+        container.clear()
+        (container.extend if isinstance(container, list) else container.update)(contents)

@@ -5,13 +5,14 @@ The results are tensors, which can stay on their device until a batch of them is
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
 
-from tfnb._tf.steps import read_handle
+from tfnb._tf.functions import op_signature
+from tfnb._tf.variables import keras_classes, read_handle
 
 _HARMLESS = ("Assert", "If", "Case", "While", "StatefulPartitionedCall")  # What these call is looked at.
 
@@ -25,6 +26,15 @@ class Scheduled(NamedTuple):
 
 def scales_loss(optimizer: Any) -> bool:
     return hasattr(optimizer, "inner_optimizer")
+
+
+def loss_scalers(package: str) -> list[tuple[type, str]]:
+    """The classes of `keras` or `tf_keras` that can multiply a loss, each with the method that does."""
+    if package == "keras":
+        classes = keras_classes("optimizers.Optimizer", "optimizers.LossScaleOptimizer")
+        return [(owner, "scale_loss") for owner in classes]
+    bases = keras_classes("mixed_precision.LossScaleOptimizer", packages=(package,))
+    return [(owner, "get_scaled_loss") for base in bases for owner in base.__subclasses__()]
 
 
 def learning_rate(optimizer: Any) -> Any:
@@ -61,8 +71,18 @@ def is_pure(function: Any) -> bool:
     """Whether a concrete function neither prints, nor draws random numbers, nor uses a variable."""
     graph = function.graph.as_graph_def()
     nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
-    signatures = filter(None, (op_def_registry.get(node.op) for node in nodes if node.op not in _HARMLESS))
-    return not any(signature.is_stateful for signature in signatures)
+    return not any(op_signature(node.op).is_stateful for node in nodes if node.op not in _HARMLESS)
+
+
+def has_stepped(optimizer: Any) -> bool:
+    """False for one that is never given gradients, such as the one that a bare `compile()` makes for a GAN."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    return bool(getattr(inner, "built", getattr(inner, "_built", True)))
+
+
+def variables_of(optimizer: Any) -> Sequence[Any]:
+    """Those that it was built for. Only the optimizers of Keras 3 say."""
+    return vars(optimizer).get("_trainable_variables") or ()
 
 
 def _now(variable: Any) -> Any:

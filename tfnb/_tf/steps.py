@@ -1,63 +1,80 @@
-"""What guarding a training step needs: to see eager ops, and to run ops again on variables of its own."""
+"""What describing a step needs: to hear of eager ops, to read tensors cheaply, and to pass on an iterator."""
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` adds enums, at 2% of a small step.
 import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from types import FrameType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
-from tensorflow.python.util import nest
 
 from tfnb._tf import eager
 from tfnb._tf.frames import drop_own_frames, module_of, outward
-from tfnb._tf.functions import around_errors, calling_function, op_signature
+from tfnb._tf.functions import around_errors, callback_token, op_signature, runtime
 from tfnb._tf.hooks import hook
+from tfnb._tf.private import private
 
-# Called with an op's type or a function's name, its inputs, and its outputs or None if it has failed.
-OpListener = Callable[[str, Sequence[Any], Sequence[Any] | None], None]
+_execute = private("python.eager.execute")
+_dataset_ops = private("python.ops.gen_dataset_ops")
+
+# Is called with an op's type or a function's name, its inputs, its attributes and its outputs.
+OpListener = Callable[[str, Sequence[Any], tuple[Any, ...], Sequence[Any]], None]
+FailureListener = Callable[[str, Sequence[Any], Exception], None]  # An op's type, inputs and error.
 
 
 @contextmanager
-def on_eager_ops(listener: OpListener) -> Iterator[None]:
-    """Tell `listener` of each op and function that this thread runs eagerly."""
-    thread = threading.get_ident()
+def on_eager_ops(
+    ran: OpListener, failed: FailureListener, fault: Callable[[Exception], None]
+) -> Iterator[None]:
+    """Tell of each op and function that this thread runs eagerly. What a listener raises goes to `fault`."""
+    thread, with_callbacks = threading.get_ident(), _execute.execute_with_callbacks
 
     def callback(
         op: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
     ) -> None:
-        if graph is None:  # TensorFlow goes on to change the list of a function's outputs.
-            listener(tf.compat.as_str(op), inputs, tuple(outputs or ()))
+        if graph is None:
+            try:
+                ran(op, inputs, attrs, outputs or ())
+            except Exception as error:
+                fault(error)
+
+    def tell_of_failure(op: str, inputs: Callable[[], Sequence[Any]], error: Exception) -> None:
+        try:
+            if threading.get_ident() == thread:
+                failed(op, inputs(), error)
+        except Exception as own:
+            fault(own)
 
     def run(op: Any, num_outputs: int, inputs: Any, attrs: Any, ctx: Any, name: Any = None) -> Any:
         try:
-            return execute.execute_with_callbacks(op, num_outputs, inputs, attrs, ctx, name)
+            return with_callbacks(op, num_outputs, inputs, attrs, ctx, name)
         except tf.errors.OpError as error:
-            if threading.get_ident() == thread:
-                listener(tf.compat.as_str(op), inputs, None)
+            tell_of_failure(tf.compat.as_str(op), lambda: inputs, error)
             drop_own_frames(error)
             raise
 
     def failing(error: Any) -> Any:
         """Most ops take a faster path than `run`, on which only their wrapper's frame has their inputs."""
-        wrapper = next((one for one in outward(sys._getframe()) if ".ops.gen_" in module_of(one)), None)
-        if wrapper and threading.get_ident() == thread and (op := re.search(r"\[Op:(\w+)\]", str(error))):
+        wrapper = next((frame for frame in outward(sys._getframe()) if ".ops.gen_" in module_of(frame)), None)
+        if wrapper and (op := re.search(r"\[Op:(\w+)\]", str(error))):
             with suppress(LookupError):
-                arguments = [wrapper.f_locals.get(arg.name) for arg in op_signature(op[1]).input_arg]
-                listener(op[1], tf.nest.flatten(arguments), None)
+                names = [argument.name for argument in op_signature(op[1]).input_arg]
+                tell_of_failure(
+                    op[1], lambda: tf.nest.flatten([wrapper.f_locals.get(name) for name in names]), error
+                )
         return error
 
-    context.context().add_op_callback(callback)
+    runtime().add_op_callback(callback)
     try:
-        with hook(execute, "execute", lambda _: run), around_errors(failing):
+        with hook(_execute, "execute", lambda _: run), around_errors(failing):
             yield
     finally:
-        context.context().remove_op_callback(callback)
+        with suppress(KeyError):  # The capture has ended on another thread.
+            runtime().remove_op_callback(callback)
 
 
 def said_by(error: Any) -> str:
@@ -65,69 +82,87 @@ def said_by(error: Any) -> str:
     return str(error.message.rpartition("}} ")[2].partition(" [Op:")[0].strip().partition("\n")[0][:300])
 
 
-def captured_inputs() -> int:
-    """How many of the inputs of the hooked call, counted from the last, the function has captured."""
-    return 0 if (function := calling_function()) is None else len(function.function_type.captures)
+def call_attributes() -> tuple[Any, ...]:
+    """Those with which Python calls a function. With any others, TensorFlow would optimise it once more."""
+    return tuple(part for pair in runtime().function_call_options.as_attrs().items() for part in pair)
 
 
-def variable_dtype(handle: Any) -> Any:
-    """None if the handle is not a variable's."""
-    data = getattr(handle, "_handle_data", None) if getattr(handle, "dtype", None) is tf.resource else None
-    return tf.as_dtype(data.shape_and_type[0].dtype) if data is not None and data.shape_and_type else None
+def capture_count(function: Any) -> int:
+    """How many of an `AtomicFunction`'s inputs, counted from the last, it has captured."""
+    return len(function.function_type.captures)
 
 
-def variable_shape(handle: Any) -> tuple[int, ...] | None:
-    """None if the handle does not give all of it."""
-    shape = tf.TensorShape(handle._handle_data.shape_and_type[0].shape if variable_dtype(handle) else None)
-    return tuple(shape) if shape.is_fully_defined() else None
+def shape_of(value: Any) -> tuple[int, ...]:
+    """Of an array or an eager tensor. A `TensorShape` is slow to make and to compare."""
+    return value._shape_tuple() if type(value) is eager.EagerTensor else value.shape  # type: ignore[no-any-return]
 
 
-def read_handle(handle: Any, dtype: Any) -> Any:
-    """A variable's value. Neither a tape nor `enable_check_numerics` hears of it."""
-    return eager.execute("ReadVariableOp", 1, [(handle, 0)], ("dtype", dtype.as_datatype_enum))[0]
-
-
-def named_variable(name: str, dtype: Any, device: str) -> Any:
-    """The handle of the variable that graphs know by this shared name. It lasts until it is destroyed."""
-    attrs = ("dtype", dtype.as_datatype_enum, "shape", None, "shared_name", name)
-    return eager.execute("VarHandleOp", 1, [], attrs, device)[0]
-
-
-def destroy_variable(handle: Any) -> None:
-    eager.execute("DestroyResourceOp", 0, [(handle, 0)], ("ignore_lookup_error", True), handle.device)
-
-
-def scratch_variable(value: Any, *device: str) -> Any:
-    """The handle of a new variable, by default on the host. No creator, strategy or tape hears of it."""
-    dtype = tf.as_dtype(value.dtype).as_datatype_enum
-    attrs = ("dtype", dtype, "shape", list(value.shape), "shared_name", context.anonymous_name())
-    [handle] = eager.execute("VarHandleOp", 1, [], attrs, *device)
-    eager.execute("AssignVariableOp", 0, [(handle, 0), (value, dtype)], ("dtype", dtype), *device)
-    return handle
-
-
-def shape_of(value: Any) -> Any:
-    """Of an array or an eager tensor, as a tuple. A `TensorShape` is slow to make and to compare."""
-    return value._shape_tuple() if type(value) is eager.EagerTensor else value.shape
+def form_of(tensor: Any) -> tuple[int, int, tuple[int, ...]]:
+    """An eager tensor's `uid`, the number of its dtype, and its shape."""
+    return tensor._id, tensor._datatype_enum(), tensor._shape_tuple()
 
 
 def view_of(tensor: Any) -> Any:
     """An eager tensor's values, uncopied if it is on the host; None for a list or a handle."""
-    if not isinstance(tensor, eager.EagerTensor) or tensor._datatype_enum() in eager.HANDLES:
+    if type(tensor) is not eager.EagerTensor or tensor._datatype_enum() in eager.HANDLES:
         return None
     return eager.as_array(tensor._numpy())
 
 
-def arrays_given_to_fit(frame: FrameType) -> dict[str, Any]:
-    """The data of the Keras `fit` that is running at or above `frame`, by names like `y` and `x['age']`."""
-    fits = (one for one in outward(frame) if one.f_code.co_name == "fit" and "keras." in module_of(one))
-    given = next((fit.f_locals for fit in fits), {})
-    return {
-        name + "".join(f"[{key!r}]" for key in path): thing
-        for name in ("x", "y", "sample_weight")
-        for path, thing in nest.flatten_with_tuple_paths(given.get(name))
-    }
+def is_remote(device: str) -> bool:
+    return "/device:CPU:" not in device
 
 
-def sublayers(layer: Any) -> list[Any]:
-    return list(layer._flatten_layers(include_self=False, recursive=False))
+def relay(iterator: Any, node: Any, drawn: Callable[..., None]) -> tuple[Any, Any]:
+    """An iterator's handle that passes on the elements of `iterator`, and its owner, which must be held.
+
+    It draws an element only when it is asked for one, and calls `drawn` with its arrays. `node` is the
+    `NodeDef` that would have read `iterator`.
+    """
+    types = [tf.as_dtype(number) for number in node.attr["output_types"].list.type]
+    specs = [tf.TensorSpec(*pair) for pair in zip(node.attr["output_shapes"].list.shape, types, strict=True)]
+    shapes = [spec.shape for spec in specs]
+
+    def draw(_: Any, source: Any) -> Any:
+        element = _dataset_ops.iterator_get_next(source, types, shapes)
+        readable = [part for part in element if part.dtype.as_datatype_enum not in eager.HANDLES]
+        with tf.control_dependencies([tf.raw_ops.PyFunc(input=readable, token=token, Tout=[])]):
+            return [tf.identity(part) for part in element]
+
+    token, options = callback_token(drawn), tf.data.Options()
+    options.autotune.enabled = options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.apply_default_optimizations = False
+    signature = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.resource)
+    function = tf.function(draw, autograph=False).get_concrete_function(*signature)
+    with tf.device(iterator.device):
+        turns = tf.data.experimental.to_variant(tf.data.Dataset.from_tensors(0).repeat())
+        # Unless it has to preserve the cardinality, a `map` ends when its function runs out of data.
+        variant = _dataset_ops.map_dataset(
+            turns, [iterator], function, types, shapes, preserve_cardinality=False
+        )
+        owner = iter(tf.data.experimental.from_variant(variant, tuple(specs)).with_options(options))
+    return owner._iterator_resource, (owner, function, drawn)
+
+
+class Uninterrupted:
+    """Puts off an interrupt until the end of a `with` block. A second interrupt is not put off."""
+
+    __slots__ = ("_frame", "_handler")
+
+    def __enter__(self) -> None:
+        self._frame, self._handler = None, signal.getsignal(signal.SIGINT)
+        if callable(self._handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, self._caught)
+        else:
+            self._handler = None
+
+    def __exit__(self, *_: object) -> None:
+        if self._handler is not None:
+            signal.signal(signal.SIGINT, self._handler)
+            if self._frame is not None:
+                self._handler(signal.SIGINT, self._frame)
+
+    def _caught(self, number: int, frame: Any) -> None:
+        earlier, self._frame = self._frame, None if self._frame else frame
+        if earlier is not None:
+            self._handler(number, frame)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfnb.record.finding import Finding
 from tfnb.record.verdicts import VariableVerdict, Verdict, Verdicts
 from tfnb.stats import Shift, shift
 from tfnb.stats.arrays import chunk_pairs, differing, norm
@@ -24,33 +22,44 @@ Gradient = Literal["unseen", "hidden", "none", "zero", "nonzero"]
 _NOISE = 1e-5
 _ALIKE = 1e-2
 
-_TRACED = ("non-finite", "out-of-range", "skipped-steps")
-_STARVING = ("vanishing-gradient", "dead-units", "saturated-units", "symmetric-units")
-
-_UNCHANGED: dict[Gradient, str] = {
-    "unseen": "No update reached it. It is cut off from the loss (unused, or behind stop_gradient), or it is "
-    "not among the variables that the step updates.",
-    "hidden": "It is updated, but by nothing. Its gradient is zero (dead ReLUs, a saturated activation, "
-    "inputs that are all zero), or the learning rate is zero or too small for its dtype.",
-    "none": "Its gradient is None: the loss does not depend on it, or only through stop_gradient, NumPy or "
-    "an op with no gradient, such as argmax, round or a cast to integers.",
-    "zero": "Its gradient was zero at every step. Look for dead ReLUs, a saturated activation, or inputs or "
-    "later weights that are all zero.",
-    "nonzero": "It has a gradient but did not move. The gradient is never applied, or the learning rate is "
-    "zero or too small for its dtype.",
+# Why a variable did not move: what was seen, and a guess at the cause for when no finding gives one.
+UNCHANGED: dict[Gradient, tuple[str, str]] = {
+    "unseen": (
+        "No update reached it",
+        "It is cut off from the loss (unused, or behind stop_gradient), or it is not among the variables that "
+        "the step updates.",
+    ),
+    "hidden": (
+        "It is updated, but by nothing",
+        "Its gradient is zero (dead ReLUs, a saturated activation, inputs that are all zero), or the learning "
+        "rate is zero or too small for its dtype.",
+    ),
+    "none": (
+        "Its gradient is None",
+        "The loss does not depend on it, or only through stop_gradient, NumPy or an op with no gradient, such "
+        "as argmax, round or a cast to integers.",
+    ),
+    "zero": (
+        "Its gradient was zero at every step that was sampled",
+        "Look for dead ReLUs, a saturated activation, or inputs or later weights that are all zero.",
+    ),
+    "nonzero": (
+        "It has a gradient but did not move",
+        "The gradient is never applied, or the learning rate is zero or too small for its dtype.",
+    ),
 }
-_UNTRACKED = (
+UNTRACKED = (
     "Keras 3 does not track a plain tf.Variable, so fit does not train it and save does not store it. "
     "Make it with self.add_weight or keras.Variable."
 )
-_UNLISTED = (
+UNLISTED = (
     "It is missing from trainable_variables: a tf.Module looks inside neither Keras 3 layers nor plain "
     "objects. Add it to the list yourself, or subclass keras.Model."
 )
 _STALE = (
     "Batch normalisation ran in inference mode, or not at all: pass training=True when calling the model."
 )
-_FROZEN = (
+FROZEN = (
     "It is frozen, yet it moved. The step was traced, or its variables were listed, before it was frozen: "
     "call compile() or make the tf.function again."
 )
@@ -58,13 +67,7 @@ _NONFINITE = (
     "It holds NaN or Inf. Look for sqrt, log, a norm or a division at zero, NaN in the data, or a learning "
     "rate that is too high."
 )
-_BARELY = "It moved by no more than rounding error, as does a bias that normalisation or a softmax cancels."
-_SCALED = "The loss is scaled, and so are these gradients."
-_SKIPS = "Some overflowed, which is normal: the optimizer skips that step and lowers the scale."
-_ALL_SKIPPED = "Gradients overflowed, and loss scaling skipped every update."
-_EXPLAINED = "That follows from the {} finding."
-_NO_STEP = "The code raised before any step had run to its end."
-_CUT_SHORT = "The code raised, so variables that no step had reached by then are not listed."
+_BARELY = "It moved by no more than rounding error", "So does a bias that normalisation or a softmax cancels."
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,46 +82,55 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
-class Circumstances:
-    """What else is known of a stretch of training."""
+class Outcome:
+    """What became of one variable. `change` and `relative` are as in `VariableVerdict`."""
 
-    crashed: bool  # The user's code raised.
-    scaled: bool  # Gradients were seen, and the loss was scaled.
-    findings: Sequence[Finding]
+    verdict: Verdict
+    change: float
+    relative: float
+    barely: bool = False  # It moved by no more than rounding error.
 
 
-def judge(changes: list[Change]) -> tuple[VariableVerdict, ...]:
-    """A row for each variable that should have trained, and for each other that did something wrong."""
-    moves = [_shift(one.before, one.after) for one in changes]
-    trained = [moved.largest for one, moved in zip(changes, moves, strict=True) if one.role == "trainable"]
+def outcomes(changes: Sequence[Change]) -> list[Outcome | None]:
+    """One for each variable that should have trained, and for each other that did something wrong."""
+    moves = [_shift(change.before, change.after) for change in changes]
+    pairs = list(zip(changes, moves, strict=True))
+    trained = [moved.largest for change, moved in pairs if change.role == "trainable"]
     noise = _NOISE * float(np.median([size for size in trained if 0 < size < np.inf] or [0.0]))
-    rows = []
-    for one, moved in zip(changes, moves, strict=True):
-        if found := _verdict(one, moved, noise):
-            verdict, cause = found
-            rows.append(
-                VariableVerdict(one.name, verdict, one.after.shape, moved.largest, moved.ratio, cause)
-            )
-    return tuple(rows)
+    return [
+        Outcome(verdict, moved.largest, moved.ratio, verdict == "changed" and moved.largest < noise)
+        if (verdict := _verdict(change, moved))
+        else None
+        for change, moved in pairs
+    ]
 
 
-def in_light_of(verdicts: Verdicts, circumstances: Circumstances) -> Verdicts:
-    """The verdicts without the blame that belongs to a crash, to loss scaling, or to what a finding names."""
-    findings = [finding for finding in circumstances.findings if finding.severity != "note"]
-    if (
-        circumstances.crashed
-        or any(finding.code == "op-error" for finding in findings)
-        or (not verdicts.changed and any(finding.code == "out-of-range" for finding in findings))
-    ):
-        verdicts = _after_crash(verdicts)
-    traced = next((finding for finding in findings if finding.code in _TRACED), None)
-    if circumstances.scaled:
-        verdicts = _with_scaling(verdicts, healthy=traced is None)
-    if traced is not None:
-        verdicts = _explained(verdicts, traced)
-    elif cause := next((finding for finding in findings if finding.code in _STARVING), None):
-        verdicts = _starved(verdicts, _EXPLAINED.format(cause.code))
-    return replace(_excused(verdicts, {finding.code for finding in findings}), problems=len(findings))
+def cause_of(outcome: Outcome, role: Role, gradient: Gradient, because: str = "") -> str:
+    """For a variable that did not move, or hardly, `because` takes the place of a guess."""
+    if outcome.verdict == "unchanged" or outcome.barely:
+        seen, guess = _BARELY if outcome.barely else UNCHANGED[gradient]
+        return f"{seen}. {because or guess}"
+    if outcome.verdict == "untracked":
+        return UNTRACKED if role == "untracked" else UNLISTED
+    return {"frozen-moved": FROZEN, "nonfinite": _NONFINITE, "stale-statistics": _STALE}.get(
+        outcome.verdict, ""
+    )
+
+
+def judge(changes: Sequence[Change]) -> tuple[VariableVerdict, ...]:
+    """The rows of a report, where nothing is known but the variables before and after."""
+    return tuple(
+        VariableVerdict(
+            change.name,
+            found.verdict,
+            change.after.shape,
+            found.change,
+            found.relative,
+            cause_of(found, change.role, change.gradient),
+        )
+        for change, found in zip(changes, outcomes(changes), strict=True)
+        if found
+    )
 
 
 def combined(reports: Sequence[Verdicts]) -> Verdicts:
@@ -133,7 +145,6 @@ def combined(reports: Sequence[Verdicts]) -> Verdicts:
         max((report.steps for report in reports if report.steps is not None), default=None),
         bad[0] if bad else None,
         " ".join(dict.fromkeys(report.remark for report in reports if report.remark)),
-        max(report.problems for report in reports),
     )
 
 
@@ -162,77 +173,19 @@ def same(before: NDArray[Any], after: NDArray[Any]) -> bool:
     )
 
 
-def _after_crash(verdicts: Verdicts) -> Verdicts:
-    if not verdicts.changed and (verdicts.steps or 0) <= 1:
-        rows = tuple(row for row in verdicts.rows if row.verdict not in ("unchanged", "stale-statistics"))
-        return replace(verdicts, rows=rows, steps=0, remark=_NO_STEP)
-    rows = tuple(row for row in verdicts.rows if row.cause != _UNCHANGED["unseen"])
-    return verdicts if rows == verdicts.rows else _remarking(replace(verdicts, rows=rows), _CUT_SHORT)
-
-
-def _with_scaling(verdicts: Verdicts, healthy: bool) -> Verdicts:
-    verdicts = _remarking(verdicts, _SCALED)
-    if verdicts.first_nonfinite_gradient is None or any(row.verdict == "nonfinite" for row in verdicts.rows):
-        return verdicts
-    if not verdicts.changed:
-        return _because(verdicts, _ALL_SKIPPED)
-    return _remarking(replace(verdicts, first_nonfinite_gradient=None), _SKIPS) if healthy else verdicts
-
-
-def _explained(verdicts: Verdicts, finding: Finding) -> Verdicts:
-    """A variable that stood still while others learnt has a cause of its own."""
-    because = _EXPLAINED.format(finding.code)
-    if not any(row.verdict == "changed" for row in verdicts.rows):
-        verdicts = _because(verdicts, because)
-    if finding.origin is None:
-        return verdicts
-    rows = tuple(replace(row, cause=because) if row.verdict == "nonfinite" else row for row in verdicts.rows)
-    bad = verdicts.first_nonfinite_gradient
-    return replace(verdicts, rows=rows, first_nonfinite_gradient=bad and replace(bad, alone=False))
-
-
-def _starved(verdicts: Verdicts, because: str) -> Verdicts:
-    """Each guess at why a variable hardly moved gives way to `because`. What was seen of it stays."""
-    guesses = (_UNCHANGED["hidden"], _UNCHANGED["zero"], _UNCHANGED["nonzero"], _BARELY)
-    seen = {guess: re.split(r"(?<=\.) |(?<=error),", guess)[0].rstrip(".") for guess in guesses}
-    rows = (replace(r, cause=f"{seen[r.cause]}. {because}") if r.cause in seen else r for r in verdicts.rows)
-    return replace(verdicts, rows=tuple(rows))
-
-
-def _excused(verdicts: Verdicts, codes: Set[str]) -> Verdicts:
-    """What no finding objects to is no fault: a teacher that stands still, or statistics held on purpose."""
-    rows = [r for r in verdicts.rows if r.verdict != "stale-statistics" or "stale-statistics" in codes]
-    if verdicts.changed and not codes:
-        rows = [row if row.verdict == "changed" else replace(row, expected=True) for row in rows]
-    return replace(verdicts, rows=tuple(rows))
-
-
-def _because(verdicts: Verdicts, cause: str) -> Verdicts:
-    """Give `cause` for each variable that stood still though the loss depends on it."""
-    guesses = (_UNCHANGED["hidden"], _UNCHANGED["zero"], _UNCHANGED["nonzero"])
-    rows = tuple(replace(row, cause=cause) if row.cause in guesses else row for row in verdicts.rows)
-    return replace(verdicts, rows=rows)
-
-
-def _remarking(verdicts: Verdicts, remark: str) -> Verdicts:
-    return replace(verdicts, remark=f"{verdicts.remark} {remark}".lstrip())
-
-
-def _verdict(change: Change, measured: Shift, noise: float) -> tuple[Verdict, str] | None:
+def _verdict(change: Change, measured: Shift) -> Verdict | None:
     role, moved = change.role, measured.largest > 0 or not same(change.before, change.after)
     if role == "untracked":
-        return "untracked", _UNTRACKED
+        return "untracked"
     if role == "state" or change.after.size == 0:
         return None
     if role == "frozen":
-        return ("frozen-moved", _FROZEN) if moved else None
+        return "frozen-moved" if moved else None
     if not measured.finite and _is_numeric(change.after) and _spoilt(change.before, change.after, moved):
-        return "nonfinite", _NONFINITE
+        return "nonfinite"
     if role == "statistic":
-        return None if moved else ("stale-statistics", _STALE)
-    if moved:
-        return "changed", _BARELY if measured.largest < noise else ""
-    return ("untracked", _UNLISTED) if role == "unlisted" else ("unchanged", _UNCHANGED[change.gradient])
+        return None if moved else "stale-statistics"
+    return "changed" if moved else "untracked" if role == "unlisted" else "unchanged"
 
 
 def _spoilt(before: NDArray[Any], after: NDArray[Any], moved: bool) -> bool:

@@ -41,15 +41,15 @@ class Notes:
         notes.append(note)
 
     def on(self, function: str, kind: type[T]) -> list[T]:
-        return _notes_on(self.traced(function), kind)
+        return notes_on(self.traced(function), kind)
 
     def here(self, kind: type[T]) -> list[T]:
         """Those on the graph that is being traced."""
-        return _notes_on(tf.compat.v1.get_default_graph(), kind)
+        return notes_on(tf.compat.v1.get_default_graph(), kind)
 
-    def lend(self, source: str, function: str) -> None:
-        """Have the notes of `source` serve for a function that has the same nodes."""
-        self._graphs[function] = self._graphs[source]
+    def lend(self, graph: Any, function: str) -> None:
+        """Have the notes on a `FuncGraph` serve for a function that has the same nodes."""
+        self._graphs[function] = graph
 
     def traced(self, function: str) -> Any:
         """The `FuncGraph` of a function, if it was defined while notes were taken."""
@@ -83,7 +83,7 @@ class Library:
         return self._below[name]
 
 
-def _notes_on(graph: Any, kind: type[T]) -> list[T]:
+def notes_on(graph: Any, kind: type[T]) -> list[T]:
     return [note for note in getattr(graph, "_tfnb_notes", ()) if isinstance(note, kind)]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfnb._tf.functions import FunctionDef, op_signature
 from tfnb.graph.library import MUST_COMPILE, Library, callee_names, rename_callees
-from tfnb.graph.view import BRANCHES, CALLS, LOOPS, Graph, Node, Tensor
+from tfnb.graph.view import BRANCHES, CALLS, LOOPS, Graph, Node, Tensor, data_ancestors
 
 HOST = "/device:CPU:0"
 LAID_FLAT = "_lower_using_switch_merge"
@@ -202,40 +202,22 @@ def branches(library: Library, inputs: Sequence[Tensor]) -> tuple[Graph, Graph]:
     return new_function(library, dtypes), new_function(library, dtypes)
 
 
-def needed_for(
-    results: Sequence[Tensor], given: Container[str] = (), awaited: Callable[[Node], bool] = lambda _: False
-) -> list[Node]:
-    """What works out `results` from the tensors `given` by ref, with the `awaited` that it waits for."""
-    nodes: dict[Node, None] = {}  # An ordered set.
-    pending = [tensor.producer for tensor in results if tensor.ref not in given]
-    while pending:
-        if (node := pending.pop()) is not None and node not in nodes:
-            nodes[node] = None
-            pending += (tensor.producer for tensor in node.inputs if tensor.ref not in given)
-            pending += (other for other in node.controls if awaited(other))
-    return list(nodes)
-
-
-def extract(
-    results: Sequence[Tensor], given: Container[str] = (), awaited: Callable[[Node], bool] = lambda _: False
-) -> tuple[Graph, list[Tensor]]:
-    """A new function of what is `needed_for` some tensors of a graph, and the tensors that it takes."""
+def extract(results: Sequence[Tensor]) -> tuple[Graph, list[Tensor]]:
+    """A new function of the nodes that work out some tensors of a graph, and the arguments that it takes."""
     _apply_redirections(graph := results[0].graph)
-    nodes = dict.fromkeys(needed_for(results, given, awaited))
+    nodes = sorted(data_ancestors(results), key=lambda node: node.position)
     read = (*results, *(tensor for node in nodes for tensor in node.inputs))
-    arguments = list(
-        dict.fromkeys(tensor for tensor in read if tensor.ref in given or tensor.producer is None)
-    )
+    arguments = list(dict.fromkeys(tensor for tensor in read if tensor.producer is None))
     copy = new_function(graph.library)
-    refs = {one.ref: add_argument(copy, one.dtype, "" if one.producer else one.ref).ref for one in arguments}
+    for argument in arguments:
+        add_argument(copy, argument.dtype, argument.ref)
     for node in nodes:
         _commit_callees(node)
         (proto := copy.function.node_def.add()).CopyFrom(node.proto)
-        proto.input[:] = [refs.get(tensor.ref, tensor.ref) for tensor in node.inputs]
-        proto.input.extend(f"^{other.name}" for other in node.controls if other in nodes and awaited(other))
+        proto.input[:] = [tensor.ref for tensor in node.inputs]
         Node(copy, proto)
     for result in results:
-        add_result(Tensor(copy, refs.get(result.ref, result.ref)))
+        add_result(Tensor(copy, result.ref))
     return copy, arguments
 
 

@@ -67,6 +67,9 @@ class SessionGraph(Graph):
             return None
         return as_array(tf.make_ndarray(self._graph.get_tensor_by_name(tensor.ref).op.get_attr("value")))
 
+    def traced(self, tensor: Any) -> Tensor | None:
+        return Tensor(self, tensor.name) if tensor.graph == self._graph else None
+
     def static_value(self, tensor: Tensor) -> Any:
         return tf.get_static_value(self._graph.get_tensor_by_name(tensor.ref))
 

@@ -7,7 +7,7 @@ and because a seeded random op keeps its place in its sequence in the kernels of
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,9 +32,8 @@ class Twin:
     functions: list[Any] = field(default_factory=list, repr=False)  # Callees come before their callers.
     taps: list[object] = field(default_factory=list)  # They work for as long as they are held.
     notices: list[Notice] = field(default_factory=list)
+    watched: bool = False  # It has its function's `step_taps`.
     further_results: int = 0  # After the original's.
-    # Each is given all the results, followed by the inputs.
-    takers: list[Callable[[Sequence[Any]], object]] = field(default_factory=list)
     bare: bool = False  # It has no shell. XLA compiles all of it, so after an error nothing has run.
     uncompiled: bool = False  # Some of it has left XLA.
     minor: bool = True  # Every tap is for a library's check, which is worth neither a copy nor a restart.
@@ -50,7 +49,9 @@ class Function:
     def __init__(self, name: str, probed: Callable[[Any], bool]) -> None:
         self.name = name
         self.twins: dict[tuple[Hashable, ...], Twin] = {}
-        self.spares: dict[Hashable, object] = {}  # What a watch made for it, such as its twins' finders.
+        self.step_taps: Any = (
+            None  # What `--watch` has a twin bring out of it, once that has been worked out.
+        )
         self._runtime = runtime()
         functions = Library().functions_from(name)
         signature, nodes = functions[name].signature, [n for f in functions.values() for n in f.node_def]
@@ -82,16 +83,9 @@ class Function:
         """The twin that holds the function's place in its random sequence, unless the original does."""
         return self.drawn[0] if self.drawn is not None and self.drawn[1] is seeding() else None
 
-    def hand_sequence_to(self, twin: Twin | None, since: object) -> None:
-        before, self.drawn = self.drawn and self.drawn[0], (twin, since)
-        if before and before is not twin and before not in self.twins.values():
-            self._remove(before)
-
-    def drop(self, *parts: object) -> None:
-        """Remove the twins whose keys hold these. One that has drawn random numbers goes on doing so."""
-        for twin in map(self.twins.pop, [key for key in self.twins if all(part in key for part in parts)]):
-            if self.drawn is None or twin is not self.drawn[0]:
-                self._remove(twin)
+    def drop_twins(self) -> None:
+        while self.twins:
+            self._remove(self.twins.popitem()[1])
 
     def _remove(self, twin: Twin) -> None:
         for function in reversed(twin.functions):
@@ -121,6 +115,4 @@ class Twins:
 
     def _forget(self, name: bytes) -> None:
         if (function := self.functions.pop(name, None)) is not None:
-            function.hand_sequence_to(None, None)
-            function.drop()
-            function.spares.clear()
+            function.drop_twins()

@@ -11,7 +11,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from types import FrameType
 from typing import Any
 
@@ -316,14 +316,25 @@ def ancestors(nodes: Iterable[Node]) -> set[Node]:
     return reached
 
 
-def is_update(node: Node) -> bool:
-    """Whether a node writes to the variable that is its first input."""
-    return bool(_UPDATE.fullmatch(node.op))
+def data_ancestors(tensors: Iterable[Tensor]) -> set[Node]:
+    """The nodes that `tensors` are worked out by."""
+    reached, stack = set(), list(tensors)
+    while stack:
+        if (node := stack.pop().producer) is not None and node not in reached:
+            reached.add(node)
+            stack += node.inputs
+    return reached
+
+
+@cache
+def is_update(op: str) -> bool:
+    """Whether an op writes to the variable that is its first input."""
+    return bool(_UPDATE.fullmatch(op))
 
 
 def updates_of(handle: Tensor) -> list[Node]:
     """The nodes of its own graph that write to a variable."""
-    return [node for node in handle.graph.readers[handle] if is_update(node) and node.inputs[0] == handle]
+    return [node for node in handle.graph.readers[handle] if is_update(node.op) and node.inputs[0] == handle]
 
 
 def is_backward(node: Node) -> bool:

@@ -164,8 +164,8 @@ class TFPrintMagics(Magics):
     def _capture(self, flags: Flags, cell_id: str | None) -> Iterator[None]:
         from tfnb.capturing import record
         from tfnb.record.recording import Recording
-        from tfnb.runtimes.watch import Watched
         from tfnb.view.display import live
+        from tfnb.watch import Watched
 
         __tracebackhide__ = True
         namespace = self.shell.user_ns

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from tfnb.graph.packing import Parking
 from tfnb.graph.view import Graph, Node, Tensor
 from tfnb.record.failure import Failure
 from tfnb.record.recorder import Recorder
@@ -70,40 +69,11 @@ class Probe:
     # It only saves work: where a graph cannot be edited, `report` is called without it.
     unless: Callable[[Tensor], Tensor] | None = None
     minor: bool = False  # It is for a check that a library makes.
-    parking: Parking | None = None  # Where a transport can use it, some values stay eager tensors.
-    fixed: Set[Tensor] = frozenset()  # Those whose shapes do not depend on data. They leave XLA uncopied.
-    lane: str = ""  # Probes of one lane report in the order in which they were found.
-    lazy: bool = False  # Its report seldom reads them, so `returns` gives it eager tensors for arrays.
-    derived: bool = False  # Its tensors are made from what its node gives.
-    patient: bool = False  # Its report can wait for that of another probe.
 
     @property
     def follows(self) -> bool:
         """Whether it looks at what its node gives. Otherwise the node waits for it."""
-        return self.derived or any(tensor.producer is self.node for tensor in self.tensors)
-
-
-def pooled(probes: Iterable[Probe]) -> list[Probe]:
-    """The probes of one graph, with the patient ones joined to another. A callback costs a step dearly."""
-    kept = list[Probe]()
-    for probe in probes:
-        able = (one for one in reversed(kept) if not (one.effect or one.unless) and one.follows)
-        if probe.patient and (host := next(able, None)):
-            kept[kept.index(host)] = _joined(host, probe)
-        else:
-            kept.append(probe)
-    return kept
-
-
-def _joined(host: Probe, guest: Probe) -> Probe:
-    first, second, split = host.report, guest.report, len(host.tensors)
-
-    def report(firing: Firing) -> None:
-        first(Firing(firing.recorder, firing.values[:split]))
-        second(Firing(firing.recorder, firing.values[split:]))
-
-    tensors, fixed = [*host.tensors, *guest.tensors], host.fixed | guest.fixed
-    return replace(host, tensors=tensors, report=report, fixed=fixed, lazy=host.lazy and guest.lazy)
+        return any(tensor.producer is self.node for tensor in self.tensors)
 
 
 class Finder(Protocol):

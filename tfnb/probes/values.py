@@ -32,7 +32,6 @@ def detached(array: NDArray[Any], sliced: bool = False) -> Any:
 
     It is copied where that is cheap or frees memory. A large one is shared, and nobody may write to it.
     """
-    sliced = sliced or getattr(array.base, "size", 0) > array.size  # It would keep all of a bundle alive.
     if sliced or array.nbytes < _SMALL:
         return array.copy
     array.flags.writeable = array.flags.owndata and array.flags.writeable

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-Phase = Literal["train", "validation"]
+Phase = Literal["train", "validation", "evaluate", "predict"]
 
 _LONGEST_GAP = 1024
 
@@ -16,45 +18,99 @@ def next_sample(step: int, every: int | None = None) -> int:
     return (step // gap + 1) * gap
 
 
+@dataclass(eq=False, slots=True)
+class Progress:
+    """Where the training of one thread stands."""
+
+    step: int | None = None  # The one under way. In any other phase, the one before.
+    phase: Phase | None = None
+    latest: int | None = None  # The last step that began.
+    announced: bool = False  # Keras is in a call of its training function.
+    parts: set[Hashable] = field(default_factory=set)
+
+
 class Clock:
-    """Keras announces its steps. Any other loop is known only by the parts of a step that `--watch` sees."""
+    """Keras announces its steps. Any other loop is known only by the parts of a step that `--watch` sees.
+
+    Threads that train share the count of steps, and each has its own `Progress`. Any other thread, such as
+    one on which TensorFlow runs a tap, sees the progress that moved last.
+    """
 
     def __init__(self) -> None:
-        self.step: int | None = None  # The one under way, or in validation the one before.
-        self.phase: Phase | None = None
         self.steps = 0  # How many have begun.
-        self.announced = False  # Keras is in a call of its training function.
-        self._parts: set[Hashable] = set()
+        self._moved = Progress()
+        self._threads = threading.local()
+        self._lock = threading.RLock()
 
-    def announce(self) -> None:
+    @property
+    def here(self) -> Progress:
+        return getattr(self._threads, "progress", self._moved)
+
+    @property
+    def step(self) -> int | None:
+        return self.here.step
+
+    @property
+    def phase(self) -> Phase | None:
+        return self.here.phase
+
+    def own(self) -> Progress:
+        """The progress of this thread, which is about to train or evaluate."""
+        if not hasattr(self._threads, "progress"):
+            self._threads.progress = Progress(latest=self._moved.latest)
+        self._moved = self.here
+        return self._moved
+
+    def announce(self) -> int:
         """Keras is about to call its training function, for one step or several."""
-        self._begin()
-        self.announced = True
+        progress = self.own()
+        progress.announced = True
+        return self._begin(progress)
 
-    def enter(self, part: Hashable) -> int:
+    def enter(self, part: Hashable, progress: Progress) -> int:
         """A part of a step begins, such as a GAN's critic. One that comes round again begins a new step."""
-        if part in self._parts or self.phase != "train":
-            self._begin()
-        self._parts.add(part)
-        self.step, self.phase = self.steps - 1, "train"
-        return self.steps - 1
+        if part in progress.parts or progress.phase != "train":
+            self._begin(progress)
+        progress.parts.add(part)
+        return progress.step or 0
 
     def bookmark(self) -> Callable[[], None]:
         """Gives what puts the clock back to where it is now."""
-        state = {**vars(self), "_parts": set(self._parts)}
-        return lambda: vars(self).update(state)
+        progress, steps = self.here, self.steps
+        then = replace(progress, parts=set(progress.parts))
+
+        def go_back() -> None:
+            self._uncount(progress, steps)
+            progress.step, progress.phase, progress.latest = then.step, then.phase, then.latest
+            progress.parts = then.parts
+
+        return go_back
 
     def pause(self, steps: int = 0, phase: Phase | None = None) -> None:
-        """No step is under way, and at least `steps` have been taken."""
-        self.steps, self.announced = max(self.steps, steps), False
-        self.step, self.phase = (self.steps - 1 if phase and self.steps else None), phase
+        """No training step is under way, and this thread has taken those before step `steps`."""
+        progress = self.own()
+        if steps:
+            with self._lock:
+                self.steps, progress.latest = max(self.steps, steps), steps - 1
+        progress.step, progress.phase, progress.announced = progress.latest if phase else None, phase, False
 
     def retract(self) -> None:
         """The call that was announced has raised, perhaps only because the data ran out."""
-        if self.announced and not self._parts:
-            self.steps -= 1
+        progress = self.here
+        if progress.announced and not progress.parts and progress.step is not None:
+            self._uncount(progress, progress.step)
+            progress.latest = progress.step - 1 if progress.step else None
         self.pause()
 
-    def _begin(self) -> None:
-        self.step, self.phase, self._parts = self.steps, "train", set()
-        self.steps += 1
+    def _uncount(self, progress: Progress, step: int) -> None:
+        """Take back a step, unless another thread has begun one since."""
+        with self._lock:
+            if progress.latest == step == self.steps - 1:
+                self.steps = step
+
+    def _begin(self, progress: Progress) -> int:
+        with self._lock:
+            step, self.steps = self.steps, self.steps + 1
+        progress.step = progress.latest = step
+        progress.phase, progress.parts = "train", set()
+        return step

@@ -48,7 +48,10 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """The first line of `message` is its headline. `layer` is a path, as in `weights/<path>/kernel`."""
+    """The first line of `message` is its headline. `layer` is a path, as in `weights/<path>/kernel`.
+
+    `rows` are those of the user's data that it is about, if there are any and they are known.
+    """
 
     code: FindingCode
     severity: Severity
@@ -58,6 +61,7 @@ class Finding:
     source: Source | None = None
     origin: Origin | None = None
     rank: int = field(default=0, repr=False)  # Its place in the run's diagnosis, in which causes come first.
+    rows: list[int] = field(default_factory=list, hash=False)
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -16,6 +16,7 @@ Code = Literal[
     "rng-restarted",
     "unguarded",
     "no-layers",
+    "copy-differs",
     "thinned",
     "no-native",
     "unreadable-line",

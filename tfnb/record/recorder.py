@@ -70,7 +70,6 @@ class Recorder:
         self.options = options = recording.options
         self.journal: Journal | None = None
         self.clock = Clock()
-        self.watching = False  # Whether `--watch` is on.
         self._serial = recording.serial
         self._catalog = Catalog(options.match)
         self._retention = Retention(max(options.memory - log_budget(options.memory), 1))
@@ -79,6 +78,10 @@ class Recorder:
         for notice in recording.notices[:]:
             self._notices.setdefault(notice.code, set()).add(notice)
         self._finished = False
+
+    def reserve(self, size: int) -> None:
+        """Leave so many bytes of the memory budget to something other than records. Call it first."""
+        self._retention = Retention(max(self.options.memory - log_budget(self.options.memory) - size, 1))
 
     def print(self, text: str, leaves: Sequence[Leaf] = (), source: Source | None = None) -> None:
         """Record one print: the text that TensorFlow would have written, if any, and its tensors."""
@@ -97,11 +100,13 @@ class Recorder:
             journal.catch_up()
         self._submit(partial(self._report, values, step, (when, step, phase)))
 
-    def observe(self, layers: Mapping[LayerInfo, Mapping[Aspect, Content]], step: int) -> None:
+    def observe(
+        self, layers: Mapping[LayerInfo, Mapping[Aspect, Content]], step: int, phase: Phase = "train"
+    ) -> None:
         """Record one sample of some layers, which are in order of execution."""
         if (journal := self.journal) is not None:
             journal.catch_up()
-        self._submit(partial(self._observe, layers, step, (time.time(), step, "train")))
+        self._submit(partial(self._observe, layers, step, (time.time(), step, phase)))
 
     def wants(self, leaves: Sequence[Leaf], source: Source | None = None) -> bool:
         """Whether a print of these leaves would record any of them now; True when in doubt.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from tfnb.record.failure import Failure
 from tfnb.record.finding import Finding, precedence
@@ -20,6 +20,14 @@ from tfnb.record.verdicts import Verdicts
 
 Outcome = Literal["running", "finished", "failed", "interrupted"]
 Print = tuple[Series, Record]
+
+
+class KeptSteps(Protocol):
+    """The steps of a watched run that can be run again. They are not saved."""
+
+    def numbers(self) -> set[int]: ...
+
+    def reopen(self, number: int) -> Recording | None: ...
 
 
 @dataclass(eq=False)
@@ -43,6 +51,7 @@ class Recording:
     version: int = 0  # Rises with every change, so that a view can tell whether it is stale.
     files: tuple[str, ...] = ()  # Those that it was read from.
     poll: Callable[[], None] | None = None  # Reads what is new, if the run is still being written elsewhere.
+    kept_steps: KeptSteps | None = None
     serial: Serial = field(default_factory=Serial, repr=False)  # Hold it to read several fields as one.
 
     def __post_init__(self) -> None:

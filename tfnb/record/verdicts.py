@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -81,3 +82,16 @@ class Verdicts:
 
     def _names(self, verdict: Verdict) -> list[str]:
         return [row.name for row in self.rows if row.verdict == verdict]
+
+
+def never_found(names: Sequence[str]) -> Verdicts:
+    """The report if no model was ever seen under these names or, with no name, seen to train."""
+    if not names:
+        return Verdicts(
+            (), remark="Nothing was seen to train: no gradient of a variable was taken or applied."
+        )
+    quoted = " and ".join(map(repr, names))
+    return Verdicts(
+        (),
+        remark=f"{quoted} never held a model with variables. Watch a Keras model, a tf.Module, or variables.",
+    )

@@ -11,37 +11,29 @@ has to run, the sequence starts again, and the user is told.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any
 
 import tensorflow as tf
 
 from tfnb._tf import functions
 from tfnb._tf.frames import drop_own_frames
+from tfnb._tf.steps import Uninterrupted
 from tfnb.graph.library import Library
 from tfnb.graph.rewriter import MARK, original_names
 from tfnb.graph.twins import Function, Twin, Twins
 from tfnb.probes import RULES
-from tfnb.probes.probe import Finder
 from tfnb.record.recorder import Recorder
 from tfnb.runtimes.datasets import Datasets
 from tfnb.source.stacks import nearest
 from tfnb.transports.outputs import never_started
-from tfnb.transports.returns import uninterrupted
 from tfnb.transports.sink import Sink
 from tfnb.transports.twinning import Variant, make_twin
 
-# Is asked before each call, with the function's name and inputs, for more probes to have in that call.
-Adviser = Callable[[str, Sequence[Any]], Sequence[Finder]]
-AfterCall = Callable[[str, Exception | None], None]  # Is told after each call, with its error if it failed.
-
-T = TypeVar("T")
-
-_MOST_SPARES = 16  # Of one function.
 _REMOTE = "This process is connected to a cluster, where functions cannot call back, so they are not tapped."
-_UNCALLED = object()
 _REFUSED = (
     "XLA could not compile this function with the extra outputs that its checks, summaries or gradients "
     "need, so it ran without them. Use --no-xla to see them."
@@ -52,19 +44,19 @@ _RESTARTED = (
 )
 
 
-class FunctionCall(NamedTuple):
-    """A call of a function that is given variables."""
+@dataclass(slots=True)
+class Call:
+    """One call of a function from Python. Its observers may change `inputs` and `watched` before it runs."""
 
-    function: str
-    inputs: Sequence[Any]
-    places: Sequence[int]  # Of the variables among `inputs`.
-    key: tuple[Hashable, ...]  # The function, and the keys of those variables.
+    function: Function
+    inputs: list[Any]
+    watched: bool = False  # It is to run with the function's `step_taps`.
+    twin: Twin | None = None  # What ran, if the original did not.
+    results: Sequence[Any] = ()  # With the twin's further ones.
 
 
-class Borrow(Protocol):
-    """Gives what an earlier capture made for a function under this key, or else makes it."""
-
-    def __call__(self, function: str, key: Hashable, make: Callable[[], T]) -> T: ...
+Ended = Callable[[BaseException | None], None]
+Observer = Callable[[Call], Ended | None]  # Neither it nor what it gives may raise.
 
 
 class Functions:
@@ -74,8 +66,7 @@ class Functions:
         self.twins = Twins(RULES.looks_at)
         self.datasets = Datasets(sink, self.twins, self.twin_of)
         self._sink = sink
-        self._advisers: list[Adviser] = []
-        self._listeners: list[AfterCall] = []
+        self._observers: list[Observer] = []
         self._broken: set[bytes] = set()
         self._older: tuple[set[str], object] = set(), None  # What may have drawn numbers out of sight.
 
@@ -90,85 +81,91 @@ class Functions:
             yield
 
     @contextmanager
-    def advised_by(self, adviser: Adviser, called: AfterCall) -> Iterator[None]:
-        """Let `adviser` add probes to calls within the block. Its finders must be borrowed."""
-        self._advisers.append(adviser)
-        self._listeners.append(called)
+    def observed_by(self, observer: Observer) -> Iterator[None]:
+        """Tell `observer` of each call within the block."""
+        self._observers.append(observer)
         try:
             yield
         finally:
-            self._advisers.remove(adviser)
-            self._listeners = [listener for listener in self._listeners if listener != called]
+            self._observers.remove(observer)
 
-    @contextmanager
-    def lending(self) -> Iterator[Borrow]:
-        """Twins go by the identity of their finders. To lend those again saves XLA compiling them again."""
-        lent: dict[tuple[Function, Hashable], Any] = {}
-
-        def borrow(function: str, key: Hashable, make: Callable[[], T]) -> T:
-            if (entry := (self.twins.functions[function.encode()], key)) not in lent:
-                lent[entry] = make() if (spare := entry[0].spares.pop(key, None)) is None else spare
-            thing: T = lent[entry]
-            return thing
-
-        try:
-            yield borrow
-        finally:
-            for (function, key), thing in lent.items():
-                if len(function.spares) < _MOST_SPARES:
-                    function.spares.setdefault(key, thing)
-                if function.spares.get(key) is not thing:
-                    function.drop(thing)
+    def may_watch(self, function: Function) -> bool:
+        """Whether a twin with `step_taps` would give the program the very numbers that it gets without."""
+        if functions.has_remote_devices() or functions.has_op_callbacks():
+            return False
+        if not function.seeded:
+            return True
+        if self._has_drawn(function):
+            return (twin := function.drawing_twin()) is not None and twin.watched
+        uncompiled = function.compiles and (recorder := self._sink.recorder) and recorder.options.no_xla
+        return not (uncompiled or functions.current_replica())
 
     def twin_of(
-        self, recorder: Recorder, function: Function, inputs: Sequence[Any] = (), *extra: Finder
+        self, recorder: Recorder, function: Function, inputs: Sequence[Any] = (), watched: bool = False
     ) -> Twin:
-        # Only a call from Python has `extra` finders.
-        returning = bool(extra) and function.compiles and not functions.has_op_callbacks()
-        variant = Variant.of(recorder.options, functions.compiling_device(), returning)
-        replica = functions.current_replica()
+        variant, replica = (
+            Variant.of(recorder.options, functions.compiling_device()),
+            functions.current_replica(),
+        )
         if variant.no_xla and not function.compiles:
             variant = variant._replace(no_xla=False)
 
         def make() -> Twin:
             library = Library(notes=self.twins.notes, inputs=inputs, replica=replica)
-            return make_twin(self._sink, variant, library, [function.name], [RULES, *extra])
+            taps = function.step_taps if watched else None
+            return make_twin(self._sink, variant, library, [function.name], [RULES], taps)
 
-        twin = function.twin((variant, replica, *extra), make)
+        twin = function.twin((variant, replica, watched), make)
         twin.announce(recorder)
         return twin
 
     def _calling(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        known, advisers = self.twins.functions, self._advisers
+        known, observers = self.twins.functions, self._observers
 
         def call_function(runtime: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
             function = known.get(name)
             try:
-                if function is not None and function.quiet and not advisers and function.drawn is None:
+                if function is not None and function.quiet and not (observers or function.seeded):
                     return original(runtime, name, tensor_inputs, num_outputs)
-                run = partial(original, runtime)
-                twin, inputs = self._choose(name, tensor_inputs)
-                try:
-                    outputs = _call(run, name, twin, inputs, num_outputs)
-                except tf.errors.OpError as error:
-                    if twin is None or not (twin.bare or never_started(error)):
-                        raise
-                    outputs = _UNCALLED
-                if outputs is _UNCALLED:  # Outside the handler, so that an error has no other as its context.
-                    with self._second_choice(known[name], inputs) as twin:
-                        outputs = _call(run, name, twin, inputs, num_outputs)
+                if (function := self._registered(name)) is None:
+                    return original(runtime, name, tensor_inputs, num_outputs)
+                call = Call(function, list(tensor_inputs))
+                (self._observed if observers else self._run)(call, partial(original, runtime), num_outputs)
             except tf.errors.OpError as error:
-                for listener in self._listeners:
-                    listener(name.decode(), error)
                 _disguise(error)
                 raise
-            for listener in self._listeners:
-                listener(name.decode(), None)
-            if (function := known.get(name)) is not None and function.may_return_taps:
+            outputs = call.results[:num_outputs] or None
+            if function.may_return_taps:
                 self.datasets.keep_for(outputs, [tensor_inputs[index] for index in function.dataset_inputs])
             return outputs
 
         return call_function
+
+    def _observed(self, call: Call, run: Callable[..., Any], count: int) -> None:
+        """An interrupt would strike just as the function returns, and its step be counted wrongly."""
+        with Uninterrupted():
+            waiting = [ended for observer in self._observers[:] if (ended := observer(call))]
+            try:
+                self._run(call, run, count)
+            except BaseException as error:
+                for ended in waiting:
+                    ended(error)
+                raise
+            for ended in waiting:
+                ended(None)
+
+    def _run(self, call: Call, run: Callable[..., Any], count: int) -> None:
+        name = call.function.name.encode()
+        call.twin, inputs = self._choose(call)
+        try:
+            call.results = _call(run, name, call.twin, inputs, count)
+            return
+        except tf.errors.OpError as error:
+            if call.twin is None or not (call.twin.bare or never_started(error)):
+                raise
+        # Outside the handler, so that an error has no other as its context.
+        with self._second_choice(call.function, inputs) as call.twin:
+            call.results = _call(run, name, call.twin, inputs, count)
 
     @contextmanager
     def _second_choice(self, function: Function, inputs: Sequence[Any]) -> Iterator[Twin]:
@@ -183,31 +180,44 @@ class Functions:
             if not twin.uncompiled:
                 recorder.notice("xla-checks-dropped", _REFUSED, nearest())
 
-    def _choose(self, name: bytes, inputs: list[Any]) -> tuple[Twin | None, list[Any]]:
-        """The twin to call for `name`, if any, and its inputs."""
+    def _registered(self, name: bytes) -> Function | None:
+        """None if the call is to go ahead as it is."""
         if (recorder := self._sink.recorder) is None or name in self._broken:
-            return None, inputs
+            return None
         try:
-            if (function := self.twins.functions.get(name)) is None:
-                if (owner := functions.calling_function()) is None:
-                    return None, inputs
-                function = self.twins.register(name, owner)
-            return self._twin_for(recorder, function, inputs)
+            if (function := self.twins.functions.get(name)) is None and (
+                owner := functions.calling_function()
+            ):
+                return self.twins.register(name, owner)
+            return function
         except Exception as error:
-            self._broken.add(name)
-            recorder.fault("tapping a graph function", error, nearest())
-            return None, inputs
+            self._break(recorder, name, error)
+            return None
+
+    def _choose(self, call: Call) -> tuple[Twin | None, list[Any]]:
+        """The twin to call, if any, and its inputs."""
+        if (recorder := self._sink.recorder) is not None:
+            try:
+                return self._twin_for(recorder, call.function, call.inputs, call.watched)
+            except Exception as error:
+                self._break(recorder, call.function.name.encode(), error)
+        return None, call.inputs
+
+    def _break(self, recorder: Recorder, name: bytes, error: Exception) -> None:
+        self._broken.add(name)
+        recorder.fault("tapping a graph function", error, nearest())
 
     def _twin_for(
-        self, recorder: Recorder, function: Function, inputs: list[Any]
+        self, recorder: Recorder, function: Function, inputs: list[Any], watched: bool
     ) -> tuple[Twin | None, list[Any]]:
-        extra = [finder for adviser in self._advisers for finder in adviser(function.name, inputs)]
-        if function.quiet and not extra:
-            return function.drawing_twin(), inputs
+        drawing = function.drawing_twin()
+        watched = watched or (drawing is not None and drawing.watched)
+        if function.quiet and not watched:
+            return self._as_before(function), inputs
         if functions.has_remote_devices():
             recorder.notice("text-only", _REMOTE)
             return None, inputs
-        twin, inputs = self.twin_of(recorder, function, inputs, *extra), list(inputs)
+        twin, inputs = self.twin_of(recorder, function, inputs, watched), list(inputs)
         for index in function.dataset_inputs:
             inputs[index] = self.datasets.tapped(inputs[index], for_good=function.may_return_taps)
         if function.may_return_taps:
@@ -215,16 +225,26 @@ class Functions:
         if not function.seeded:
             return twin, inputs
         if not twin.names or (twin.minor and not recorder.options.keep_going):
-            return function.drawing_twin(), inputs
+            return self._as_before(function), inputs
         self._follow_seeds(recorder, function, twin)
         return twin, inputs
 
-    def _follow_seeds(self, recorder: Recorder, function: Function, twin: Twin) -> None:
+    def _has_drawn(self, function: Function) -> bool:
+        """Whether a seeded function or one of its twins may have run since the last `set_seed`."""
         seeding, (older, first_seeding) = functions.seeding(), self._older
+        seen = function.drawn is not None and function.drawn[1] is seeding
+        return seen or (seeding is first_seeding and function.name in older)
+
+    def _as_before(self, function: Function) -> Twin | None:
+        """Whichever holds the function's place in its random sequence goes on."""
+        if function.seeded and function.drawing_twin() is None:
+            function.drawn = None, functions.seeding()
+        return function.drawing_twin()
+
+    def _follow_seeds(self, recorder: Recorder, function: Function, twin: Twin) -> None:
         lasts = not (twin.uncompiled or functions.current_replica())  # Idle, it is like the original.
-        if function.drawn is None or function.drawn[1] is not seeding:
-            unseen = seeding is first_seeding and function.name in older
-            function.hand_sequence_to(twin if lasts and not unseen else None, seeding)
+        if not self._has_drawn(function):
+            function.drawn = twin if lasts else None, functions.seeding()
         if function.drawing_twin() is not twin:
             advice = "Call tf.random.set_seed inside the capture, or use" if lasts else "Use"
             recorder.notice("rng-restarted", _RESTARTED.format(advice), nearest())
@@ -232,21 +252,16 @@ class Functions:
             functions.divert(owner, partial(_call_drawing_twin, self._sink, function))
 
 
-def _call(run: Callable[..., Any], name: bytes, twin: Twin | None, inputs: list[Any], count: int) -> Any:
-    """The `count` results of a function, from its twin if it has one."""
+def _call(
+    run: Callable[..., Any], name: bytes, twin: Twin | None, inputs: list[Any], count: int
+) -> list[Any]:
+    """The `count` results of a function, from its twin if it has one, and then the twin's further ones."""
     if twin is None or not twin.names:
-        return run(name, inputs, count)
+        return run(name, inputs, count) or []
     if functions.compiling_device():  # It would compile the twin's callbacks too.
         with tf.device(None):
             return _call(run, name, twin, inputs, count)
-    name = twin.names[name.decode()].encode()
-    if not twin.takers:
-        return run(name, inputs, count)
-    with uninterrupted():
-        tensors = [*run(name, inputs, count + twin.further_results), *inputs]
-        for take in twin.takers:
-            take(tensors)
-    return tensors[:count] if count else None
+    return run(twin.names[name.decode()].encode(), inputs, count + twin.further_results) or []
 
 
 def _call_drawing_twin(
@@ -255,7 +270,7 @@ def _call_drawing_twin(
     """Call a function whose twin may hold its place in a random sequence."""
     twin = function.drawing_twin() if sink.recorder is None else None
     try:
-        return _call(functions.runtime().call_function, name, twin, inputs, num_outputs)
+        return _call(functions.runtime().call_function, name, twin, inputs, num_outputs)[:num_outputs] or None
     except tf.errors.OpError as error:
         _disguise(error)
         raise

@@ -6,17 +6,16 @@ It imports neither Keras nor TensorFlow: either may be half loaded when the othe
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfnb._tf.keras import listening
 from tfnb.record.recorder import Recorder
-from tfnb.record.serial import Job
 from tfnb.transports.sink import Sink
 
 if TYPE_CHECKING:
-    from tfnb.runtimes.history import Follower
+    from tfnb.runtimes.history import Follower, LoopObserver
 
 PACKAGES = ("keras", "tf_keras")
 
@@ -27,27 +26,20 @@ class Keras:
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
         self._followers: dict[Recorder, Follower] = {}
-        self._interested: dict[Recorder, Callable[[Any, bool], None]] = {}
+        self._interested: dict[Recorder, LoopObserver] = {}
 
     def following(self, package: str) -> AbstractContextManager[None]:
         """Hook one of `PACKAGES`, which has been imported."""
         return listening(sys.modules[package], self._follower)
 
     @contextmanager
-    def introducing(self, recorder: Recorder, meet: Callable[[Any, bool], None]) -> Iterator[None]:
-        """Within the block, call `meet(model, fitting)` as Keras begins to train in this capture."""
-        self._interested[recorder] = meet
+    def observed_by(self, recorder: Recorder, observer: LoopObserver) -> Iterator[None]:
+        """Within the block, tell `observer` of the loops that Keras runs in this capture."""
+        self._interested[recorder] = observer
         try:
             yield
         finally:
             del self._interested[recorder]
-
-    def postpone(self, recorder: Recorder, job: Job) -> None:
-        """As `Follower.postpone`, if Keras has trained in this capture."""
-        if (follower := self._followers.get(recorder)) is None:
-            job()
-        else:
-            follower.postpone(job)
 
     def settle(self, recorder: Recorder) -> None:
         """A capture is ending: record what is pending, and forget it."""

@@ -2,8 +2,7 @@
 
 - `callback`: a node of a twin calls Python.
 - `outputs`: XLA cannot call Python, so a compiled twin returns the tensors, and its caller calls back.
-- `returns`: if Python made that call, it can take the tensors as further results instead.
 - `dump` and `fetch`: a session's graph cannot be edited, so it writes the tensors to files, or is asked.
 
-Each ends in a `tap.Tap`. `twinning` puts the first three into a function and all that it calls.
+Each ends in a `tap.Tap`. `twinning` puts the first two into a function and all that it calls.
 """

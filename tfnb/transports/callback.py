@@ -18,9 +18,8 @@ import tensorflow as tf
 from tfnb._tf.eager import as_array
 from tfnb._tf.functions import callback_token
 from tfnb.graph import rewriter
-from tfnb.graph.packing import is_remote
 from tfnb.graph.rewriter import HOST, add, compute, constant, wait_for
-from tfnb.graph.view import Graph, Node, Tensor, ancestors, updates_of
+from tfnb.graph.view import Graph, Node, Tensor
 from tfnb.probes.probe import Probe, Raises, Shows, Values
 from tfnb.transports.host import HostPart
 from tfnb.transports.tap import Tap
@@ -34,8 +33,7 @@ class Callbacks:
     def __init__(self, sparing: bool) -> None:
         self.held: list[object] = []
         self._sparing = sparing
-        self._latest: dict[tuple[Graph, str, bool], Node] = {}
-        self._reading: dict[Graph, dict[Node, list[Tensor]]] = {}  # The handles of each one's variables.
+        self._latest: dict[tuple[Graph, bool], Node] = {}
 
     def install(self, probe: Probe, tap: Tap) -> None:
         """Call back when the probe's node runs: just before it, unless its outputs are wanted."""
@@ -51,8 +49,6 @@ class Callbacks:
             tensors, fire = [whole, *host.rebuilt(node.graph, cut)], partial(_fire_spared, tap)
         elif isinstance(effect, Shows):
             rewriter.bypass(node)
-        elif probe.parking is not None:
-            tensors, fire = probe.parking.park(tensors), partial(_fire_parked, tap)
         call = self.call(node.graph, fire, tensors, unless=holds)
         # An edge that is not needed would keep Grappler from regrouping a sum, and so change its bits.
         if not follows:
@@ -62,25 +58,9 @@ class Callbacks:
         if follows or node.op == "Const":  # Nothing may want its result.
             rewriter.always_run(call)
         if not isinstance(effect, Shows):  # TensorFlow keeps only prints in order.
-            wait_for(call, filter(None, [self._latest.get((node.graph, probe.lane, follows))]))
-            self._latest[node.graph, probe.lane, follows] = call
-        if effect is None:
-            reads = (tensor.made_by("ReadVariableOp") for tensor in probe.tensors)
-            handles = [read[0] for read in reads if read and read[0].graph is node.graph]
-            self._reading.setdefault(node.graph, {})[call] = handles
+            wait_for(call, filter(None, [self._latest.get((node.graph, follows))]))
+            self._latest[node.graph, follows] = call
         return None
-
-    def delay_updates(self, graph: Graph) -> None:
-        """Have updates wait for the callbacks that are given their variables. Call it after all other edits.
-
-        An update has to copy a variable whose value is still held, and most callbacks keep nothing. On an
-        accelerator that copy takes less time than the wait.
-        """
-        for call, handles in self._reading.pop(graph, {}).items():
-            on_host = [one for one in handles if one.passed is not None and not is_remote(one.passed.device)]
-            earlier = ancestors([call]) if on_host else set()
-            for update in (node for one in on_host for node in updates_of(one) if node not in earlier):
-                wait_for(update, [call])
 
     def spare(self, tap: Tap, tensors: Sequence[Tensor], after: Sequence[Node]) -> list[Tensor]:
         """Whether a print's tensors are wanted whole, and then each: whole, or cut down on its device.
@@ -153,11 +133,6 @@ class Callbacks:
 
 def _fire_spared(tap: Tap, values: Values) -> bool:
     return tap.fire(values[1:], whole=bool(values[0]))
-
-
-def _fire_parked(tap: Tap, values: Values) -> bool:
-    assert tap.parking is not None
-    return tap.fire(tap.parking.fetch(values))
 
 
 def _in_dataset(graph: Graph) -> bool:

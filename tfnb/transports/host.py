@@ -43,7 +43,6 @@ class HostPart:
         self._nodes: dict[Node, tuple[Any, list[Tensor]]] = {}  # Each as it was: its proto and inputs.
         store = self._run(probe.node) if isinstance(probe.effect, Stores) else None
         self.replay: Rebuild = partial(_replay, list(map(self._recipe, probe.tensors)), store)
-        self.fixed = [tensor in probe.fixed for tensor in self.tensors]
 
     def leave_graph(self) -> None:
         """Take the probe's op out, and the ops that make strings for it alone."""

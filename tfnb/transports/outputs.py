@@ -14,7 +14,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.steps import view_of
 from tfnb.graph import rewriter
 from tfnb.graph.library import MUST_COMPILE, callee_names
 from tfnb.graph.rewriter import add, add_result, compute, constant, new_function
@@ -23,7 +22,6 @@ from tfnb.probes.probe import Probe, Shows, Stores, Values
 from tfnb.transports.callback import Callbacks, Delivery
 from tfnb.transports.host import CannotTravel, HostPart, Rebuild
 from tfnb.transports.parcels import Parcel, Route, out_of_xla, through, unpacked
-from tfnb.transports.returns import Returns
 from tfnb.transports.sink import Sink
 from tfnb.transports.tap import Tap
 
@@ -40,10 +38,10 @@ _Firing = tuple[list[int], Callable[[], object]]  # Its place in the order of ex
 
 
 class Outputs:
-    """Brings the probes within one compiled graph out to its caller, which may have `returns`."""
+    """Brings the probes within one compiled graph out to its caller."""
 
-    def __init__(self, sink: Sink, callbacks: Callbacks, returns: Returns | None, graph: Graph) -> None:
-        self._sink, self._callbacks, self._returns, self._root = sink, callbacks, returns, graph
+    def __init__(self, sink: Sink, callbacks: Callbacks, graph: Graph) -> None:
+        self._sink, self._callbacks, self._root = sink, callbacks, graph
         self._parcels: defaultdict[Graph, list[Parcel]] = defaultdict(list)
         self._calls: defaultdict[Graph, dict[Node, None]] = defaultdict(dict)  # Those that lead to a parcel.
 
@@ -98,19 +96,11 @@ class Outputs:
         return parcels + [parcel for inner in inner_calls for parcel in through(inner, self._within(inner))]
 
     def _deliver(self, call: Node, parcels: list[Parcel], gates: list[Tensor], waiting: list[Node]) -> None:
-        returns = self._returns if all(parcel.tap.effect is None for parcel in parcels) else None
-        if returns and all(parcel.tap.lazy and parcel.kept is None for parcel in parcels):
-            for parcel in sorted(parcels, key=lambda parcel: parcel.route):
-                returns.hand_over(parcel.tap.fire, parcel.host.rebuilt(call.graph, parcel.tensors))
-        elif returns:
-            deliver, tensors = self._delivery(call, parcels)
-            returns.hand_over(lambda values: deliver(list(map(view_of, values))), tensors, gates)
-        else:
-            unless = compute("Equal", compute("AddN", gates), 0) if gates else None
-            callback = self._callbacks.call(call.graph, *self._delivery(call, parcels), unless)
-            rewriter.always_run(callback)
-            for node in waiting:
-                rewriter.wait_for(node, [callback])
+        unless = compute("Equal", compute("AddN", gates), 0) if gates else None
+        callback = self._callbacks.call(call.graph, *self._delivery(call, parcels), unless)
+        rewriter.always_run(callback)
+        for node in waiting:
+            rewriter.wait_for(node, [callback])
 
     def _delivery(self, call: Node, parcels: list[Parcel]) -> tuple[Delivery, list[Tensor]]:
         """One function for all, since the firings of a loop's probes are interleaved, and its tensors."""
@@ -122,8 +112,6 @@ class Outputs:
                 # Spared tensors come after whether they are whole, in place of `fired`.
                 first, *arrived = self._callbacks.spare(parcel.tap, parcel.tensors, [call]) or own
                 own, replay = [first, *parcel.host.rebuilt(call.graph, arrived)], tuple
-                if parking := parcel.tap.parking:
-                    own, replay = [first, *parking.park(own[1:])], parking.fetch
             place = slice(len(tensors), len(tensors) + len(own))
             readers.append((place, partial(read, parcel.tap, replay, parcel.route)))
             tensors += own

@@ -83,13 +83,13 @@ def out_of_xla(call: Node, parcels: list[Parcel]) -> list[Parcel]:
         return rewriter.read_variable(handle.graph.bindings[handle], dtype, call, before=True)
 
     @cache
-    def brought(tensor: Tensor, fixed: bool) -> Tensor:
+    def brought(tensor: Tensor) -> Tensor:
         node = tensor.producer
         if node and node.op == "ReadVariableOp" and not node.controls and node.inputs[0].outer:
             return at_first(node.inputs[0], tensor.dtype)
         if passed := tensor.plain.outer:
             return passed
-        if fixed or (node and node.op in ("ReadVariableOp", "Const")):
+        if node and node.op in ("ReadVariableOp", "Const"):
             return add_output(call, [tensor])
         tail = constant(tensor.graph, [[0, next(tails)]])
         flat = add_output(call, [compute("Pad", compute("Reshape", tensor, [-1]), tail)])
@@ -101,7 +101,7 @@ def out_of_xla(call: Node, parcels: list[Parcel]) -> list[Parcel]:
     def moved(parcel: Parcel) -> Parcel:
         if parcel.kept is not None:
             return through(call, [parcel])[0]
-        tensors = map(brought, parcel.tensors, parcel.host.fixed)
+        tensors = map(brought, parcel.tensors)
         return parcel.moved([add_output(call, [parcel.fired]), *tensors], call.position)
 
     return list(map(moved, parcels))

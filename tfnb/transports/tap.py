@@ -23,7 +23,6 @@ class Tap:
         self.sink, self.effect, self.source = sink, probe.effect, probe.node.source
         self._report, self._node, self._harmless = probe.report, probe.node.name, harmless
         self.gated = probe.unless is not None  # It fires only when something may be wrong.
-        self.parking, self.lazy = probe.parking, probe.lazy
         self._runs = runs or itertools.count()
 
     def report(self, firing: Firing) -> Failure | None:

@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import tensorflow as tf
 
 from tfnb.graph import rewriter
 from tfnb.graph.library import MUST_COMPILE, Library, callee_names, must_compile
 from tfnb.graph.twins import Twin
-from tfnb.graph.view import Graph, Node
-from tfnb.probes.probe import Finder, Probe, Shows, Stores, pooled
+from tfnb.graph.view import Graph, Node, Tensor
+from tfnb.probes.probe import Finder, Probe, Shows, Stores
 from tfnb.record.options import Options
 from tfnb.transports.callback import Callbacks
 from tfnb.transports.host import CannotTravel
 from tfnb.transports.outputs import Outputs, called_from_shell
-from tfnb.transports.returns import Returns
 from tfnb.transports.sink import Sink
 from tfnb.transports.tap import Tap
 
@@ -34,13 +33,18 @@ class Variant(NamedTuple):
     no_xla: bool = False
     sparing: bool = False  # Some prints will not be recorded, and copying them to the host would cost.
     device: str = ""  # Set if the call is made on a device that compiles every function.
-    returning: bool = False  # Whoever calls it takes further results.
     refused: bool = False  # XLA has failed to compile the function with extra outputs.
 
     @classmethod
-    def of(cls, options: Options, device: str = "", returning: bool = False) -> Variant:
+    def of(cls, options: Options, device: str = "") -> Variant:
         skips = options.every > 1 or options.first is not None or options.match is not None
-        return cls(options.no_xla, skips and _has_accelerator(), device, returning)
+        return cls(options.no_xla, skips and _has_accelerator(), device)
+
+
+class StepTaps(Finder, Protocol):
+    """The probes of `--watch`. Python calls a watched step itself, so it can take further results too."""
+
+    def further_results(self, graph: Graph) -> list[Tensor]: ...
 
 
 @cache
@@ -49,13 +53,19 @@ def _has_accelerator() -> bool:
 
 
 def make_twin(
-    sink: Sink, variant: Variant, library: Library, roots: Sequence[str], finders: Sequence[Finder]
+    sink: Sink,
+    variant: Variant,
+    library: Library,
+    roots: Sequence[str],
+    finders: Sequence[Finder],
+    step_taps: StepTaps | None = None,
 ) -> Twin:
     """The twin of the functions `roots`. A function that leads to no probe is read once and never copied."""
     leaving: dict[object, CannotTravel] = {}
+    finders = [*finders, step_taps] if step_taps else finders
     while True:
         try:
-            return _Twinning(sink, variant, library, finders, leaving).twin(roots)
+            return _Twinning(sink, variant, library, finders, leaving).twin(roots, step_taps)
         except CannotTravel as reason:  # The graphs are half edited, so start again.
             leaving[reason.compiled] = reason
             library.defined.clear()
@@ -74,16 +84,21 @@ class _Twinning:
         self._twin = Twin({}, self._library.defined, self._callbacks.held, self._library.notices)
         self._has_work: dict[str, bool] = {}
 
-    def twin(self, roots: Sequence[str]) -> Twin:
+    def twin(self, roots: Sequence[str], step_taps: StepTaps | None) -> Twin:
         for name in filter(self._wanted, roots):
             graph = Graph.of(self._library, name)
+            if step_taps is not None:
+                for result in (further := step_taps.further_results(graph)):
+                    rewriter.add_result(result)
+                self._twin.watched, self._twin.minor, self._twin.further_results = True, False, len(further)
             if self._variant.device:
                 graph.function.attr[MUST_COMPILE].b = True
             if graph.compiled and not self._leaves_xla(graph):
-                call = called_from_shell(graph, self._variant.device)
-                returns = Returns() if self._variant.returning else None
-                self._carry_out(graph, returns)
-                graph = returns.settle(self._twin, call) if returns else call.graph
+                shell = called_from_shell(graph, self._variant.device).graph
+                self._carry_out(graph)
+                # A shell sends each step to another thread and back, so one with no work is left out.
+                self._twin.bare = step_taps is not None and not (shell.changed or self._variant.device)
+                graph = graph if self._twin.bare else shell
             else:
                 self._edit(graph, was_compiled=False)
             if (twin := rewriter.commit(graph)) != graph.name:
@@ -106,9 +121,8 @@ class _Twinning:
                     self._carry_out(callee)
                 elif self._wanted(callee.name):
                     self._edit(callee, was_compiled)
-        self._callbacks.delay_updates(graph)
 
-    def _carry_out(self, graph: Graph, returns: Returns | None = None) -> None:
+    def _carry_out(self, graph: Graph) -> None:
         # A library's check is not worth the risk that one more output changes what XLA fuses.
         probes = [probe for probe in self._probes_from(graph) if not probe.minor]
         if self._variant.refused:
@@ -116,10 +130,12 @@ class _Twinning:
                 raise CannotTravel("What this line is given", needed.node, graph)
         elif probes:
             self._twin.minor = False
-            Outputs(self._sink, self._callbacks, returns, graph).install(probes)
+            Outputs(self._sink, self._callbacks, graph).install(probes)
 
     def _probes(self, graph: Graph) -> list[Probe]:
-        return pooled(probe for finder in self._finders for probe in finder.probes(graph))
+        """Later finders' come first: a step waits for its tap, which must not wait for its summaries."""
+        found = [list(finder.probes(graph)) for finder in self._finders]
+        return [probe for probes in reversed(found) for probe in probes]
 
     def _probes_from(self, graph: Graph) -> Iterator[Probe]:
         calls = list(self._calls_in(graph))

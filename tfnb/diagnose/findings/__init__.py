@@ -2,6 +2,7 @@
 
 `flows` and `anatomy` tell which tensors of a step matter, and `evidence` what is kept of them. The rules are
 on the `data` and the loss, on `units`, on `variables`, and on `progress`. docs/training.md has thresholds.
+`models` parts the evidence by model, and `report` gives each variable its cause.
 """
 
 from __future__ import annotations
@@ -11,7 +12,10 @@ from typing import NamedTuple
 
 from tfnb.diagnose.findings import data, progress, units, variables
 from tfnb.diagnose.findings.evidence import Evidence
+from tfnb.diagnose.findings.models import by_model
+from tfnb.diagnose.findings.report import report_on
 from tfnb.record.finding import Finding, FindingCode
+from tfnb.record.verdicts import Verdicts
 
 
 class Rule(NamedTuple):
@@ -40,7 +44,8 @@ RULES = (
     Rule(units.idle_at_first, ("symmetric-units",)),
     Rule(progress.diverging),
     Rule(progress.foreseen_failure),
-    Rule(variables.spoilt, _HALTS),
+    Rule(variables.nonfinite_weights, _HALTS),
+    Rule(progress.failed_evaluation),
     Rule(data.input_mismatch),
     Rule(variables.inference_mode, _HALTS),
     Rule(units.vanishing_at_first, (*_STARVES, "loss-mismatch")),
@@ -55,10 +60,34 @@ RULES = (
 )
 
 
-def diagnosed(evidence: Evidence) -> list[Finding]:
-    """The findings, causes first. Those that the evidence had `traced` are among them."""
-    found: list[Finding] = []
-    for rule in RULES:
-        if not any(one.code in rule.explained_by and one.severity != "note" for one in found):
-            found += sorted(rule.finds(evidence), key=lambda one: one.severity == "note")[:1]
-    return found + [one for one in evidence.traced if not any(one is other for other in found)]
+class Diagnosis(NamedTuple):
+    findings: list[Finding]  # Model by model, causes first. Those that were traced are among them.
+    reports: list[Verdicts]  # One for each model that is reported on.
+
+
+def diagnosed(evidence: Evidence) -> Diagnosis:
+    """Each model is judged by itself. Its report follows from its variables and its findings."""
+    diagnosis = Diagnosis([], [])
+    for own in by_model(evidence):
+        found: list[Finding] = []
+        for rule in RULES:
+            if not any(
+                finding.code in rule.explained_by and finding.severity != "note"
+                for finding in _of_training(found, own)
+            ):
+                found += sorted(rule.finds(own), key=lambda finding: finding.severity == "note")[:1]
+        found += [
+            origin.finding for origin in own.origins if not any(origin.finding is other for other in found)
+        ]
+        diagnosis.findings.extend(found)
+        of_training = _of_training(found, own)
+        diagnosis.reports.extend(
+            report_on(model, of_training, own.crashed) for model in own.models if model.reported
+        )
+    return diagnosis
+
+
+def _of_training(findings: Sequence[Finding], evidence: Evidence) -> list[Finding]:
+    """A NaN in validation explains nothing that happened in training."""
+    elsewhere = {id(origin.finding) for origin in evidence.origins if origin.phase != "train"}
+    return [finding for finding in findings if id(finding) not in elsewhere]

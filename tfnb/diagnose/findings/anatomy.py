@@ -66,7 +66,7 @@ class FirstInput:
 
 
 @dataclass(frozen=True, eq=False)
-class Meeting:
+class LossInputs:
     """Where a loss first sets what the model gives against what it should give."""
 
     output: Flow  # The model's own, before the loss has clipped it or taken its logarithm.
@@ -117,7 +117,7 @@ def activations(wiring: Wiring) -> list[Activation]:
     gating = {one for gate in gates for one in _line_behind(wiring, gate)}
     return [
         Activation(
-            *(f, curve, wiring.where(f), f not in wiring.hidden, root in gating, f in wiring.essential),
+            *(f, curve, wiring.where(f), f not in wiring.hidden, root in gating, f in wiring.dominators),
             f in wiring.learnt and (f in wiring.needed or not wiring.losses),
         )
         for root in wiring.flows
@@ -129,7 +129,7 @@ def activations(wiring: Wiring) -> list[Activation]:
 def backbone(wiring: Wiring) -> list[LayerFlow]:
     """The innermost layers with weights, of those that the model has no way around, in their order."""
     weighted = {wiring.stage_of.get(flow) for flow in wiring.weighing & wiring.learnt}
-    return [s for s in wiring.stages if s in weighted and s.reached and s.output in wiring.essential]
+    return [s for s in wiring.stages if s in weighted and s.reached and s.output in wiring.dominators]
 
 
 def curve_of(stage: LayerFlow) -> Curve | None:
@@ -155,15 +155,15 @@ def feeds(wiring: Wiring) -> list[FirstInput]:
     return found
 
 
-def meetings(wiring: Wiring) -> list[Meeting]:
+def meetings(wiring: Wiring) -> list[LossInputs]:
     """One for each output that has a target."""
-    found: dict[Flow, Meeting] = {}
+    found: dict[Flow, LossInputs] = {}
     for flow, operand, target in _meetings(wiring):
         output, passed = _behind_loss(wiring, operand)
         logits = plain(output.inputs[0]) if (curve := _CURVES.get(output.op.lower())) else None
         shown = next(filter(None, (_shown(wiring, reader) for reader in wiring.onward(output))), None)
         if output not in found or found[output].measure == "other":  # Such as the factor of a focal loss.
-            found[output] = Meeting(
+            found[output] = LossInputs(
                 output,
                 target,
                 operand,
@@ -203,7 +203,7 @@ def uses(wiring: Wiring) -> dict[int, Use]:
     def use(flow: Flow) -> Use:
         first = min(wiring.readers[flow], key=order.__getitem__, default=flow)
         stage, reached = wiring.stage_of.get(first), flow in wiring.differentiated
-        untaught = flow not in wiring.taught and cuts.get(flow) in wiring.data
+        untaught = flow not in wiring.reached_by_loss and cuts.get(flow) in wiring.data
         penalised = reached and untaught and stage is not None and not stage.reached
         reached &= not penalised
         cut = (flats if reached else cuts).get(flow)

@@ -7,10 +7,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfnb.diagnose.findings.evidence import GOOD, Course, Evidence, Fit, InputScale, finding, named, rounded
+from tfnb.diagnose.findings.evidence import (
+    GOOD,
+    Batch,
+    Evidence,
+    InputScale,
+    OutputVsTarget,
+    TrainedGroup,
+    finding,
+    named,
+    rounded,
+)
 from tfnb.diagnose.findings.flows import Where
 from tfnb.record.finding import Finding, Severity
-from tfnb.record.series import Record
 from tfnb.stats import Stats
 
 LARGE_INPUT, BEARABLE_INPUT, SMALL_INPUT = 25.0, 100.0, 0.02  # Bearable for a model that learns well.
@@ -23,14 +32,14 @@ _RESCALE = "Rescale or standardise them, for example with a Rescaling or Normali
 
 
 def input_scale(evidence: Evidence) -> Iterator[Finding]:
-    for course in evidence.sound:
-        for scales in zip(*(sample.scales for sample in course.samples[:4]), strict=False):
-            if fault := _scale_fault(scales, course):
+    for group in evidence.sound:
+        for scales in zip(*(sample.scales for sample in group.samples[:4]), strict=False):
+            if fault := _scale_fault(scales, group):
                 where = scales[0].where
                 weights = [one for one in evidence.variables if evidence.where(one).layer == where.layer]
                 # Pretrained weights want their inputs as they had them.
                 meant = bool(weights) and all(one.role == "frozen" for one in weights)
-                harmless = course.explained > 0.5 and (meant or 1 < _typical(scales) < BEARABLE_INPUT)
+                harmless = group.explained > 0.5 and (meant or 1 < _typical(scales) < BEARABLE_INPUT)
                 low, high = min(one.low for one in scales), max(one.high for one in scales)
                 span = (
                     f"that are all {rounded(low)}"
@@ -42,16 +51,16 @@ def input_scale(evidence: Evidence) -> Iterator[Finding]:
                     "note" if harmless else "warning",
                     f"Inputs {span} reach {named(where, 'the first weights')}",
                     fault,
-                    course.samples[0].step,
+                    group.samples[0].step,
                     where,
                 )
 
 
 def target_scale(evidence: Evidence) -> Iterator[Finding]:
-    for course in (one for one in evidence.sound if one.samples and not one.explained > GOOD):
-        for fit in (fit for fit in course.samples[0].fits if fit.measure == "difference"):
+    for group in (one for one in evidence.sound if one.samples and not one.explained > GOOD):
+        for fit in (fit for fit in group.samples[0].fits if fit.measure == "difference"):
             target, output = _size(fit.target), _size(fit.output)
-            large = target > max(LARGE_IF_FAILED if course.has_failed else LARGE_TARGET, TARGET_GAP * output)
+            large = target > max(LARGE_IF_FAILED if group.has_failed else LARGE_TARGET, TARGET_GAP * output)
             if large or 0 < target < min(SMALL_TARGET, output / TARGET_GAP):
                 yield finding(
                     "input-scale",
@@ -59,15 +68,21 @@ def target_scale(evidence: Evidence) -> Iterator[Finding]:
                     f"The targets run from {_span(fit.target)}, far from unit scale",
                     f"Their typical size is {rounded(target)}, and that of the first outputs "
                     f"{rounded(output)}. Standardise the targets, and undo that on the predictions.",
-                    course.samples[0].step,
+                    group.samples[0].step,
                     fit.where,
                 )
 
 
 def input_mismatch(evidence: Evidence) -> Iterator[Finding]:
-    for name, validation in evidence.history.items():
-        training = evidence.history.get(name.removeprefix("val_"))
-        if name.startswith("val_inputs") and validation and training:
+    suffixes = {group.suffix for group in evidence.groups}
+    for name, validation in evidence.batches.items():
+        training = evidence.batches.get(name.removeprefix("val_"))
+        if (
+            name.startswith("val_")
+            and "".join(name.partition("@")[1:]) in suffixes
+            and validation
+            and training
+        ):
             held, seen = validation[0], [r.stats for r in training if r.stats.std > 0]
             if seen and _is_measured(held) and _differs(held.stats, seen):
                 low, high = min(one.min for one in seen), max(one.max for one in seen)
@@ -86,13 +101,13 @@ def input_mismatch(evidence: Evidence) -> Iterator[Finding]:
 
 
 def unsuited_output(evidence: Evidence) -> Iterator[Finding]:
-    for sample in (sample for course in evidence.sound for sample in course.samples):
+    for sample in (sample for group in evidence.sound for sample in group.samples):
         for fit in sample.fits:
             for severity, headline, detail in _mismatches(fit, named(fit.where)):
                 yield finding("loss-mismatch", severity, headline, detail, sample.step, fit.where)
 
 
-def _mismatches(fit: Fit, name: str) -> Iterator[tuple[Severity, str, str]]:
+def _mismatches(fit: OutputVsTarget, name: str) -> Iterator[tuple[Severity, str, str]]:
     (ours, theirs), output, target = fit.shapes, fit.output, fit.target
     logits, curve = fit.measure in ("softmax", "sigmoid"), fit.curve or fit.shown
     binary = fit.measure == "sigmoid" or (fit.clipped and (curve == "sigmoid" or ours[-1:] == (1,)))
@@ -174,7 +189,7 @@ def _mismatches(fit: Fit, name: str) -> Iterator[tuple[Severity, str, str]]:
         )
 
 
-def _scale_fault(scales: tuple[InputScale, ...], course: Course) -> str:
+def _scale_fault(scales: tuple[InputScale, ...], group: TrainedGroup) -> str:
     sizes = _typical(scales)
     if 0 < max(max(-one.low, one.high) for one in scales) < SMALL_INPUT and not scales[0].normalised:
         return "Weights and learning rates are made for sizes near 1. Were they scaled down twice?"
@@ -183,7 +198,7 @@ def _scale_fault(scales: tuple[InputScale, ...], course: Course) -> str:
     seen = f"Their largest feature has a typical size of {rounded(sizes)}"
     if not scales[0].normalised:
         return f"{seen}, and weights and learning rates are made for sizes near 1. {_RESCALE}"
-    spread, norms = scales[0].deviations[scales[0].deviations > 0], course.samples[0].normalisations
+    spread, norms = scales[0].deviations[scales[0].deviations > 0], group.samples[0].normalisations
     if spread.size and spread.max() > UNEVEN_FEATURES * np.median(spread):
         return f"{seen}, and drowns the others. {_RESCALE}"
     if norms and not norms[0].initial and norms[0].distance > 3:
@@ -196,9 +211,9 @@ def _typical(scales: tuple[InputScale, ...]) -> float:
     return float(np.median([np.hypot(one.means, one.deviations).max(initial=0) for one in scales]))
 
 
-def _is_measured(record: Record) -> bool:
+def _is_measured(batch: Batch) -> bool:
     """Whether it holds amounts, and enough of them. Wider integers are tokens and the like."""
-    return ("float" in record.dtype or record.dtype == "uint8") and record.stats.size >= 16
+    return ("float" in batch.dtype or batch.dtype == "uint8") and batch.stats.size >= 16
 
 
 def _differs(held: Stats, seen: list[Stats]) -> bool:

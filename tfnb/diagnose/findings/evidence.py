@@ -1,4 +1,7 @@
-"""All that findings rest on: a few numbers of each sample, the losses, and what became of each variable."""
+"""All that findings rest on: a few numbers of each sample, the losses, and what became of each variable.
+
+It is plain data, which can be stored, so that a rule is tested without training.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,13 @@ from typing import Any, NamedTuple, SupportsFloat
 import numpy as np
 from numpy.typing import NDArray
 
-from tfnb.diagnose.findings.anatomy import Curve, Measure, Meeting, Use
+from tfnb.diagnose.findings.anatomy import Curve, LossInputs, Measure, Use
 from tfnb.diagnose.findings.flows import Where
-from tfnb.diagnose.training import Gradient, Role
+from tfnb.diagnose.training import Gradient, Outcome, Role
+from tfnb.record.clock import Phase
 from tfnb.record.finding import Finding, FindingCode, Severity
-from tfnb.record.series import Series
 from tfnb.record.source import Source
-from tfnb.record.verdicts import VariableVerdict
+from tfnb.record.verdicts import BadGradient
 from tfnb.record.wording import number
 from tfnb.stats import Stats, stats_of
 
@@ -86,7 +89,7 @@ class Skill(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fit:
+class OutputVsTarget:
     """An output of the model beside its targets, in one batch."""
 
     measure: Measure
@@ -104,7 +107,9 @@ class Fit:
     skill: Skill
 
     @classmethod
-    def of(cls, meeting: Meeting, output: Array, target: Array, shapes: tuple[Shape, Shape]) -> Fit:
+    def of(
+        cls, meeting: LossInputs, output: Array, target: Array, shapes: tuple[Shape, Shape]
+    ) -> OutputVsTarget:
         sums = target.sum(-1, dtype=np.float64) if target.ndim > 1 and not meeting.sparse else np.ones(1)
         return cls(
             *(meeting.measure, meeting.sparse, meeting.clipped, meeting.averaged),
@@ -126,12 +131,12 @@ class Sample:
     units: Sequence[Units] = ()
     scales: Sequence[InputScale] = ()
     normalisations: Sequence[Normalisation] = ()
-    fits: Sequence[Fit] = ()
+    fits: Sequence[OutputVsTarget] = ()
     slopes: Sequence[tuple[Where, float]] = ()  # The gradient's norm at each layer of the backbone.
 
 
 @dataclass(eq=False)
-class Course:
+class TrainedGroup:
     """The training of one set of variables. A GAN has two."""
 
     variables: set[int]
@@ -140,7 +145,10 @@ class Course:
     source: Source | None = None  # Where its gradients are taken.
     samples: list[Sample] = field(default_factory=list)
     uses: dict[int, Use] = field(default_factory=dict)
-    bouts: list[int] = field(default_factory=list)  # The steps from which another line or set trains.
+    phase_starts: list[int] = field(default_factory=list)  # The steps from which another line or set trains.
+    spikes: list[int] = field(default_factory=list)  # Steps that were looked at, though they are no samples.
+    last_step: int = 0
+    thread: int = 0
 
     @property
     def suffix(self) -> str:
@@ -188,7 +196,7 @@ class Variable:
     role: Role
     shape: Shape
     gradient: Gradient
-    row: VariableVerdict | None
+    outcome: Outcome | None  # None if it did as it should without training, as a frozen weight.
     steps: int = 0
     moves: Sequence[Move] = ()  # At the sampled steps.
     alike: bool = False  # At the end, all of its columns are the same.
@@ -199,46 +207,86 @@ class Variable:
 
     @property
     def verdict(self) -> str:
-        return "" if self.row is None else self.row.verdict
+        return "" if self.outcome is None else self.outcome.verdict
+
+
+@dataclass(frozen=True)
+class Model:
+    """What training did to one model."""
+
+    variables: Sequence[Variable]
+    steps: int = 0
+    first_bad_gradient: BadGradient | None = None
+    gradients_seen: bool = False
+    scaled: bool = False  # They are those of a scaled loss.
+    reported: bool = True  # If not, a later model has taken its name, and its place in the report.
+
+
+class Batch(NamedTuple):
+    """One part of a batch that was recorded."""
+
+    step: int
+    dtype: str
+    stats: Stats
+
+
+class Traced(NamedTuple):
+    """A NaN or an error that was traced to its origin, with the variables of the step that it was in."""
+
+    finding: Finding
+    variables: set[int]
+    phase: Phase = "train"
 
 
 @dataclass(frozen=True)
 class Evidence:
-    courses: Sequence[Course]
-    variables: Sequence[Variable]
-    history: Mapping[str, Series]
-    traced: Sequence[Finding] = ()  # What the guard has found.
+    """Of a whole capture. A rule is given that of one model, or of several that train together."""
+
+    groups: Sequence[TrainedGroup]
+    models: Sequence[Model]
+    curves: Mapping[str, tuple[Array, Array]]  # The steps and values of each scalar in the history.
+    batches: Mapping[str, Sequence[Batch]]  # The inputs in the history.
+    origins: Sequence[Traced] = ()
     crashed: bool = False  # The user's code raised.
-    rehearsal: bool = False  # No update was meant to happen.
+    forward_only: bool = False  # No update was meant to happen.
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        return [variable for model in self.models for variable in model.variables]
+
+    @cached_property
+    def traced(self) -> list[Finding]:
+        """Those in training. What goes wrong in validation leaves the weights as they are."""
+        return [origin.finding for origin in self.origins if origin.phase == "train"]
 
     @cached_property
     def failure(self) -> Finding | None:
-        """The first thing that the guard has found."""
+        """The first NaN or error in training."""
         return min(self.traced, key=lambda finding: finding.step or 0, default=None)
 
     @cached_property
-    def sound(self) -> list[Course]:
-        """The courses, with no sample from after their weights may have been spoilt."""
+    def sound(self) -> list[TrainedGroup]:
+        """The groups, with no sample from after their weights may have been spoilt."""
         spoiling = (one.step for one in self.traced if one.code != "op-error" and one.step is not None)
         end = max(min(spoiling, default=np.inf), 1)
-        return [replace(one, samples=[s for s in one.samples if s.step < end]) for one in self.courses]
+        return [replace(one, samples=[s for s in one.samples if s.step < end]) for one in self.groups]
 
-    def is_alone(self, course: Course) -> bool:
-        """Whether no other course takes turns with it, as a GAN's do. Their losses do not tell progress."""
-        last = course.samples[-1].step if course.samples else course.first_step
-        others = (one for one in self.courses if one.loss != course.loss)
-        return not any(course.first_step <= s.step <= last for one in others for s in one.samples)
+    def is_alone(self, group: TrainedGroup) -> bool:
+        """Whether no other group takes turns with it, as a GAN's do. Their losses do not tell progress."""
+        last = group.samples[-1].step if group.samples else group.first_step
+        others = (one for one in self.groups if one.loss != group.loss)
+        return not any(group.first_step <= s.step <= last for one in others for s in one.samples)
 
     def use_of(self, variable: Variable) -> Use | None:
-        found = [course.uses[variable.key] for course in self.courses if variable.key in course.uses]
+        found = [group.uses[variable.key] for group in self.groups if variable.key in group.uses]
         return max(
             found, key=lambda use: (use.differentiated and not use.deliberate, use.needed), default=None
         )
 
-    def variables_of(self, course: Course) -> list[Variable]:
+    def variables_of(self, group: TrainedGroup) -> list[Variable]:
         """In the order in which the forward pass reads them."""
-        own = (variable for variable in self.variables if variable.key in course.variables)
-        return sorted(own, key=lambda one: course.uses[one.key].order if one.key in course.uses else 0)
+        own = (variable for variable in self.variables if variable.key in group.variables)
+        return sorted(own, key=lambda one: group.uses[one.key].order if one.key in group.uses else 0)
 
     def where(self, variable: Variable) -> Where:
         use = self.use_of(variable)
@@ -246,8 +294,7 @@ class Evidence:
 
     def curve(self, name: str) -> tuple[Array, Array]:
         """The steps and values of a scalar in the history, up to the first that is not finite."""
-        records = list(self.history.get(name, ()))
-        steps, values = np.array([r.step for r in records]), np.array([r.stats.mean for r in records])
+        steps, values = self.curves.get(name, (np.empty(0, int), np.empty(0)))
         end = int(np.argmin(np.isfinite(np.append(values, np.nan))))
         return steps[:end], values[:end]
 
@@ -276,7 +323,7 @@ def rounded(value: SupportsFloat) -> str:
 
 
 @np.errstate(all="ignore")
-def _skill(meeting: Meeting, output: Array, target: Array) -> Skill:
+def _skill(meeting: LossInputs, output: Array, target: Array) -> Skill:
     if output.ndim == 0 or output.size == 0 or meeting.measure == "other":
         return Skill()
     if meeting.measure == "softmax":

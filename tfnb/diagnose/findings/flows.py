@@ -125,7 +125,7 @@ class Wiring:
         return _closure(self.losses, lambda flow: () if stops_gradient(flow) else flow.inputs)
 
     @cached_property
-    def taught(self) -> set[Flow]:
+    def reached_by_loss(self) -> set[Flow]:
         """The same, but not through a penalty on the weights."""
 
         def following(flow: Flow) -> Sequence[Flow]:
@@ -136,7 +136,7 @@ class Wiring:
         return _closure(self.losses, following)
 
     @cached_property
-    def essential(self) -> set[Flow]:
+    def dominators(self) -> set[Flow]:
         """What every way leads through from the first weights to a loss."""
         inner = self.needed & self.learnt & self.data
         flows = [flow for flow in self.flows if flow in inner]

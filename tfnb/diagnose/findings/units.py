@@ -12,8 +12,8 @@ import numpy as np
 from tfnb.diagnose.findings.evidence import (
     POOR,
     Array,
-    Course,
     Evidence,
+    TrainedGroup,
     Units,
     Variable,
     finding,
@@ -34,7 +34,7 @@ ENOUGH_STEPS = 5  # For zeros to move, which may have to wait for other zeros.
 class _Track(NamedTuple):
     """One activation in each sample."""
 
-    course: Course
+    group: TrainedGroup
     steps: Sequence[int]
     samples: Sequence[Units]
 
@@ -51,7 +51,7 @@ def dead(evidence: Evidence) -> Iterator[Finding]:
     found = []
     for track in _tracks(evidence, "relu", "fading"):
         share, units = float(np.all([one.flat == 1 for one in track.late], 0).mean()), track.samples[-1]
-        if share >= (least := DEAD_IF_POOR if track.course.explained < POOR else DEAD) and not units.gate:
+        if share >= (least := DEAD_IF_POOR if track.group.explained < POOR else DEAD) and not units.gate:
             found.append((units, share, least, track))
     for units, share, least, track in found[:1]:
         shares, severe = [one.stuck for one in track.samples], share == 1 and units.essential
@@ -78,7 +78,7 @@ def dead(evidence: Evidence) -> Iterator[Finding]:
 
 def saturated(evidence: Evidence) -> Iterator[Finding]:
     for track in _tracks(evidence, "sigmoid", "tanh", "elu", "softmax"):
-        units, poor = track.samples[-1], track.course.explained < POOR
+        units, poor = track.samples[-1], track.group.explained < POOR
         share = float(np.mean([one.flat for one in track.late]))
         shares = [float(one.flat.mean()) for one in track.samples]
         # An output, a gate or attention that has become sure of itself may well be right.
@@ -125,28 +125,28 @@ def symmetric(evidence: Evidence) -> Iterator[Finding]:
 
 def idle_at_first(evidence: Evidence) -> Iterator[Finding]:
     """Units that were dead or saturated before any update owe that to no step, however large."""
-    starts = {course.samples[0].step for course in evidence.sound if course.samples}
+    starts = {group.samples[0].step for group in evidence.sound if group.samples}
     return (one for rule in (dead, saturated) for one in rule(evidence) if one.step in starts)
 
 
 def vanishing_at_first(evidence: Evidence) -> Iterator[Finding]:
     """A gradient that faded while all units still worked is not theirs to answer for."""
-    for course in (course for course in evidence.sound if course.samples):
-        first = course.samples[0]
+    for group in (group for group in evidence.sound if group.samples):
+        first = group.samples[0]
         idle = (one.stuck if one.curve in ("relu", "fading") else one.flat.mean() for one in first.units)
         if max(idle, default=0) < SATURATED_IF_POOR and any(dead(evidence)):
-            yield from vanishing(replace(evidence, courses=[replace(course, samples=[first])]))
+            yield from vanishing(replace(evidence, groups=[replace(group, samples=[first])]))
 
 
 def vanishing(evidence: Evidence) -> Iterator[Finding]:
-    for course in evidence.sound:
-        places, slopes = _slopes(course, evidence)
-        if len(places) < (2 if course.has_failed else 3) or not len(slopes := slopes[slopes[:, -1] > 0]):
+    for group in evidence.sound:
+        places, slopes = _slopes(group, evidence)
+        if len(places) < (2 if group.has_failed else 3) or not len(slopes := slopes[slopes[:, -1] > 0]):
             continue
         ratios = slopes[:, 0] / slopes[:, -1]
-        recovered = ratios[-1] > 10 * FADING and not course.explained < POOR
+        recovered = ratios[-1] > 10 * FADING and not group.explained < POOR
         if (
-            0 < (ratio := np.median(ratios)) < (FADING_IF_FAILED if course.has_failed else FADING)
+            0 < (ratio := np.median(ratios)) < (FADING_IF_FAILED if group.has_failed else FADING)
             and not recovered
         ):
             first, last = np.median(slopes, 0)[[0, -1]]
@@ -158,19 +158,19 @@ def vanishing(evidence: Evidence) -> Iterator[Finding]:
                 f"Over {len(places):,} layers it falls from {rounded(last)} to {rounded(first)}, so the "
                 "first hardly learn. Use ReLU in place of sigmoid, a He or Glorot initialiser, "
                 "normalisation, or skip connections.",
-                course.first_step,
+                group.first_step,
                 places[0],
             )
 
 
 def _tracks(evidence: Evidence, *curves: str) -> Iterator[_Track]:
     """Of the activations that train, in order of execution."""
-    for course in (course for course in evidence.sound if course.samples):
-        outlines = [[(one.where.layer, one.curve, len(one.flat)) for one in s.units] for s in course.samples]
-        alike = [s for s, outline in zip(course.samples, outlines, strict=True) if outline == outlines[-1]]
+    for group in (group for group in evidence.sound if group.samples):
+        outlines = [[(one.where.layer, one.curve, len(one.flat)) for one in s.units] for s in group.samples]
+        alike = [s for s, outline in zip(group.samples, outlines, strict=True) if outline == outlines[-1]]
         for samples in zip(*(sample.units for sample in alike), strict=True):
             if samples[0].curve in curves and samples[0].learnt and samples[-1].rows:
-                track = _Track(course, [sample.step for sample in alike], samples)
+                track = _Track(group, [sample.step for sample in alike], samples)
                 if sum(one.rows for one in track.late) >= ENOUGH_ROWS:
                     yield track
 
@@ -180,12 +180,12 @@ def _is_kernel(variable: Variable, evidence: Evidence) -> bool:
     return len(variable.shape) > 1 and (use.mixes if use else variable.name.endswith("kernel"))
 
 
-def _slopes(course: Course, evidence: Evidence) -> tuple[list[Where], Array]:
+def _slopes(group: TrainedGroup, evidence: Evidence) -> tuple[list[Where], Array]:
     """The gradient's size by sample and depth: at the layers' outputs or, with none, of the kernels."""
-    if course.samples and (places := [where for where, _ in course.samples[-1].slopes]):
-        rows = [[size for _, size in s.slopes] for s in course.samples if len(s.slopes) == len(places)]
+    if group.samples and (places := [where for where, _ in group.samples[-1].slopes]):
+        rows = [[size for _, size in s.slopes] for s in group.samples if len(s.slopes) == len(places)]
         return places, np.array(rows)
-    kernels = [one for one in evidence.variables_of(course) if one.moves and _is_kernel(one, evidence)]
-    kernels = [one for one in kernels if one.key in course.uses and course.uses[one.key].where.layer is None]
+    kernels = [one for one in evidence.variables_of(group) if one.moves and _is_kernel(one, evidence)]
+    kernels = [one for one in kernels if one.key in group.uses and group.uses[one.key].where.layer is None]
     sizes = zip(*([move.gradient for move in one.moves] for one in kernels), strict=False)
     return [evidence.where(one) for one in kernels], np.array(list(sizes))

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfnb.diagnose.findings.evidence import Array, Evidence, Variable, finding, listed, named, rounded
 from tfnb.diagnose.findings.flows import Where
+from tfnb.diagnose.training import FROZEN, UNLISTED, UNTRACKED
 from tfnb.record.finding import Finding, FindingCode, Severity
 from tfnb.record.wording import plural
 
@@ -23,7 +24,7 @@ _SMOOTH = "Leave it out while training, or pass the gradient around it: x + tf.s
 
 
 def cut_off(evidence: Evidence) -> Iterator[Finding]:
-    trained = {key for course in evidence.courses for key in course.variables}
+    trained = {key for group in evidence.groups for key in group.variables}
     cut, unused = [], []
     for one in (one for one in _meant_to_train(evidence) if one.key in trained or one.gradient == "none"):
         use = evidence.use_of(one)
@@ -78,7 +79,7 @@ def zero_gradient(evidence: Evidence) -> Iterator[Finding]:
             "no-gradient",
             "error",
             f"The gradient of {listed(one.name for one in zero)} is always zero",
-            f"So it was in {plural(first.steps, 'step')}. {flat}Look for a factor that is zero: an input, a "
+            f"So it was in each of {plural(len(first.moves), 'sampled step')}. {flat}Look for a factor that is zero: an input, a "
             "mask, a weight of the loss, or other weights that start at zero too.",
             0,
             Where(where.layer, use.cut_at) if use and use.cut else where,
@@ -86,11 +87,11 @@ def zero_gradient(evidence: Evidence) -> Iterator[Finding]:
 
 
 def untracked(evidence: Evidence) -> Iterator[Finding]:
-    found = [one for one in evidence.variables if one.verdict == "untracked" and one.row]
-    still = [one for one in found if one.row and one.row.change == 0]
+    found = [one for one in evidence.variables if one.verdict == "untracked"]
+    still = [one for one in found if one.outcome and one.outcome.change == 0]
     for first in (still or found)[:1]:
         headline = f"The model does not track {listed(one.name for one in still or found)}"
-        cause = first.row.cause if first.row else ""
+        cause = UNTRACKED if first.role == "untracked" else UNLISTED
         yield _about(first, evidence, "not-updated", "error" if still else "warning", headline, cause)
 
 
@@ -99,19 +100,19 @@ def frozen_but_trained(evidence: Evidence) -> Iterator[Finding]:
     moved = [
         o for o in evidence.variables if o.verdict == "frozen-moved" and o.gradient in ("nonzero", "hidden")
     ]
-    for first in (one for one in moved[:1] if one.row):
+    for first in moved[:1]:
         headline = f"Though frozen, {listed(one.name for one in moved)} moved"
-        yield _about(first, evidence, "not-updated", "error", headline, first.row.cause if first.row else "")
+        yield _about(first, evidence, "not-updated", "error", headline, FROZEN)
 
 
 def left_out(evidence: Evidence) -> Iterator[Finding]:
     """Weights that stand beside those that train, or after them, may be a teacher or a critic."""
     unseen = [o for o in _meant_to_train(evidence) if o.gradient == "unseen" and o.verdict != "changed"]
     uses = [(one, use) for one in unseen if (use := evidence.use_of(one)) and not use.deliberate]
-    used = [one for one, use in uses if use.differentiated and (one.row or use.early)]
-    if not evidence.courses and any(one.gradient == "nonzero" for one in evidence.variables):
+    used = [one for one, use in uses if use.differentiated and (one.outcome or use.early)]
+    if not evidence.groups and any(one.gradient == "nonzero" for one in evidence.variables):
         used = [] if evidence.crashed else unseen  # Nothing was seen of the forward pass.
-    for first in () if evidence.rehearsal else used[:1]:
+    for first in () if evidence.forward_only else used[:1]:
         yield _about(
             *(first, evidence, "not-updated", "warning"),
             f"No gradient is taken for {listed(one.name for one in used)}",
@@ -122,7 +123,7 @@ def left_out(evidence: Evidence) -> Iterator[Finding]:
 
 def never_applied(evidence: Evidence) -> Iterator[Finding]:
     variables = _meant_to_train(evidence)
-    if evidence.rehearsal or evidence.crashed or not evidence.variables:
+    if evidence.forward_only or evidence.crashed or not evidence.variables:
         return
     if not any(one.verdict in ("changed", "nonfinite") for one in variables):
         why = (
@@ -132,7 +133,7 @@ def never_applied(evidence: Evidence) -> Iterator[Finding]:
             if any(one.gradient == "nonzero" for one in variables)
             else "No gradient of them was seen. Is this the model that trains?"
         )
-        source = evidence.courses[0].source if evidence.courses else None
+        source = evidence.groups[0].source if evidence.groups else None
         yield finding(
             "not-updated", "error", "No weight of the model changed", why, None, Where(None, source)
         )
@@ -149,7 +150,7 @@ def never_applied(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def spoilt(evidence: Evidence) -> Iterator[Finding]:
+def nonfinite_weights(evidence: Evidence) -> Iterator[Finding]:
     if names := [one.name for one in evidence.variables if one.verdict == "nonfinite"]:
         headline = f"NaN or Inf in {listed(names)}"
         yield finding("non-finite", "error", headline, "Where that began was out of sight.", None, Where())
@@ -159,7 +160,7 @@ def inference_mode(evidence: Evidence) -> Iterator[Finding]:
     """training=False is deliberate, unless it is given to the whole model and it has no statistics yet."""
     stale = [one for one in evidence.variables if one.verdict == "stale-statistics"]
     training = {one.layer for one in evidence.variables if one.verdict == "changed"}
-    norms = {n.where.layer: n for course in evidence.sound for s in course.samples for n in s.normalisations}
+    norms = {n.where.layer: n for group in evidence.sound for s in group.samples for n in s.normalisations}
     layers = [name for name in dict.fromkeys(one.layer for one in stale) if name and name in training]
     for layer in layers:
         norm = norms.get(layer)
@@ -180,14 +181,14 @@ def inference_mode(evidence: Evidence) -> Iterator[Finding]:
 
 
 def lagging_statistics(evidence: Evidence) -> Iterator[Finding]:
-    for course in (course for course in evidence.sound if len(course.samples) > 2):
-        last, (_, losses) = course.samples[-1], evidence.curve(course.loss)
-        lately = zip(*(sample.normalisations for sample in course.samples[-2:]), strict=False)
+    for group in (group for group in evidence.sound if len(group.samples) > 2):
+        last, (_, losses) = group.samples[-1], evidence.curve(group.loss)
+        lately = zip(*(sample.normalisations for sample in group.samples[-2:]), strict=False)
         norms = [min(pair, key=lambda norm: norm.distance) for pair in lately if pair[-1].training]
-        if not norms or len(losses) < STEPS_FOR_STATISTICS or not evidence.is_alone(course):
+        if not norms or len(losses) < STEPS_FOR_STATISTICS or not evidence.is_alone(group):
             continue
         norm = max(norms, key=lambda norm: norm.distance)
-        validation = evidence.curve("val_loss" + course.suffix)[1]
+        validation = evidence.curve("val_loss" + group.suffix)[1]
         gap = _gap(losses, validation)
         if norm.distance > (FAR_STATISTICS if not len(validation) else OFF_STATISTICS if gap else np.inf):
             yield finding(

@@ -8,6 +8,7 @@ reach it the earliest is the origin, and a NaN that was made from an infinity is
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +20,9 @@ from numpy.typing import NDArray
 from tfnb.record.source import Source
 
 Array = NDArray[Any]
-Provenance = Literal["input", "variable", "constant", "result"]
+Provenance = Literal[
+    "input", "variable", "constant", "result", "update"
+]  # The last: a variable, after the step.
 
 # The ops whose gradients can be infinite where their inputs and outputs are finite.
 STEEP = {"Sqrt", "Rsqrt", "Log", "Log1p", "Xlogy", "Exp", "Pow", "RealDiv", "Div", "Reciprocal"}
@@ -28,6 +31,7 @@ ELEMENTWISE = STEEP | {"Add", "AddV2", "Sub", "Mul", "Square", "SquaredDifferenc
 ELEMENTWISE |= {"Expm1", "Sinh", "Cosh"}
 _ROLES: dict[str, Provenance] = {"Const": "constant", "ReadVariableOp": "variable"}
 _SELECTS = ("Select", "SelectV2")
+_KEEP_ORDER = {*ELEMENTWISE, *_SELECTS, "Reshape", "Squeeze", "ExpandDims", "Less", "NotEqual", "EnsureShape"}
 
 
 class Site(Protocol):
@@ -75,7 +79,7 @@ class Lookup:
         axis = given[0] if given else 0 if op.op == "ResourceGather" else -1
         if table is None or indices is None or axis is None or not table.ndim:
             return None
-        return cls(op.op, op.site, indices, table.shape[int(axis)])
+        return cls(op.op, op.site, indices.reshape(_given_shape(op.inputs[1])), table.shape[int(axis)])
 
     @property
     def of_labels(self) -> bool:
@@ -223,6 +227,18 @@ def is_inexact(array: Array) -> bool:
 
 def first(where: Array) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(where), where.shape)))
+
+
+def _given_shape(indices: Value) -> tuple[int, ...]:
+    """The shape that some indices had in the batch, if they have only been reshaped or recoded since."""
+    value, own = indices, np.shape(indices.array)
+    while value.role != "input":
+        inputs = value.maker.inputs if value.maker and value.maker.op in _KEEP_ORDER else ()
+        alike = (one for one in inputs if one.array is not None and one.array.size == math.prod(own))
+        if (earlier := next(alike, None)) is None:
+            return own
+        value = earlier
+    return np.shape(value.array)
 
 
 def _earliest(culprits: Iterable[Culprit | None]) -> Culprit | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -14,11 +14,33 @@ Index = tuple[int, ...]
 
 
 @dataclass(frozen=True)
+class Example:
+    """An element of a tensor, with the row of the batch and the rows of the user's data that it comes from."""
+
+    index: Index
+    row: int | None = None
+    data_rows: list[int] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        """Goes at the end of a clause."""
+        rows = self.data_rows
+        alike = f", or one of {len(rows) - 1:,} like it" if len(rows) > 1 else ""
+        own = f" (row {rows[0]} of your data{alike})" if rows else ""
+        return "" if self.row is None else f", from row {self.row} of the batch{own}"
+
+
+@dataclass(frozen=True)
 class StepFacts:
     number: int
     shares: Sequence[Sequence[Array]]  # The inputs of each replica.
     layer_of: Callable[[Site], str | None]
-    data: Mapping[str, Array]  # The arrays that `fit` was given, if it was given arrays.
+    data: Mapping[str, Array]  # The arrays that Keras's loop was given, if it was given arrays.
+    first_row: int = 0  # Their place among the user's rows.
+    evaluation: str = ""  # Such as "batch 3 of evaluate", unless it is a training step.
+
+    @property
+    def when(self) -> str:
+        return f"in {self.evaluation}" if self.evaluation else f"at step {self.number}"
 
     @cached_property
     def batch(self) -> list[Array]:
@@ -29,15 +51,14 @@ class StepFacts:
     def size(self) -> int:
         return next((len(array) for array in self.batch if array.ndim), 0)
 
-    def placed(self, index: Index, shape: Index, replica: int) -> tuple[Index, str]:
-        """An element of one replica's tensor: its index among the whole batch, and words for its example."""
+    def placed(self, index: Index, shape: Index, replica: int) -> Example:
+        """Where an element of one replica's tensor stands in the whole batch, and in the user's data."""
         if len(self.shares) == 1:
-            return index, self._row(index, shape)
+            return self._example(index, shape)
         sizes = [len(share[0]) for share in self.shares]
         if shape[:1] != tuple(sizes[replica : replica + 1]):
-            return index, ""
-        index = (sum(sizes[:replica]) + index[0], *index[1:])
-        return index, self._row(index, (self.size,))
+            return Example(index)
+        return self._example((sum(sizes[:replica]) + index[0], *index[1:]), (self.size,))
 
     def count_outside(self, indices: Array, bad: int, limit: int) -> int | None:
         """How many values are out of range in the user's array that `indices` were taken from."""
@@ -46,7 +67,7 @@ class StepFacts:
         return None if whole is None else int(np.count_nonzero((whole < 0) | (whole >= limit)))
 
     def name_of(self, part: Array, index: Index) -> str | None:
-        """The argument of `fit` that an element of `part`, a tensor of the batch, was taken from."""
+        """The argument of the loop that an element of `part`, a tensor of the batch, was taken from."""
         names = [name for name, whole in self._like(part).items() if len(_rows_equal(whole, part[index[0]]))]
         return names[0] if names else None
 
@@ -55,15 +76,12 @@ class StepFacts:
         size = part[:1].size if part.ndim else 0
         return {name: whole for name, whole in self.data.items() if whole.ndim and whole[:1].size == size > 0}
 
-    def _row(self, index: Index, shape: Index) -> str:
-        """Says which example an element belongs to, where its tensor is laid out by examples."""
+    def _example(self, index: Index, shape: Index) -> Example:
+        """An element belongs to an example only where its tensor is laid out by examples."""
         if not (self.size and shape and shape[0] % self.size == 0):
-            return ""
+            return Example(index)
         row = index[0] // (shape[0] // self.size)
-        found = self._data_rows(row)
-        alike = f", or one of {len(found) - 1:,} like it" if len(found) > 1 else ""
-        own = f" (row {found[0]} of your data{alike})" if len(found) else ""
-        return f", from row {row} of the batch{own}"
+        return Example(index, row, (self._data_rows(row) + self.first_row).tolist())
 
     def _data_rows(self, row: int) -> Array:
         """The rows of the user's arrays that are this row of the batch. Shuffling leaves no other trace."""

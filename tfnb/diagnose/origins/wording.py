@@ -19,7 +19,7 @@ from tfnb.diagnose.origins.blame import (
     is_by_example,
     replica_in,
 )
-from tfnb.diagnose.origins.facts import StepFacts
+from tfnb.diagnose.origins.facts import Example, StepFacts
 from tfnb.record.finding import Finding, Origin, Stage
 from tfnb.record.wording import index_text
 
@@ -28,6 +28,11 @@ Shapes = Sequence[tuple[int, ...]]
 _DIVISION = "Add a small epsilon to the divisor, or use tf.math.divide_no_nan."
 _CLIP = "Clip its input to just inside [-1, 1]."
 _LOG = "Add a small epsilon, or work with logits: log_softmax, log_sigmoid or from_logits=True."
+_PYTHON = (
+    "A Python function has returned it",
+    "A Python function has returned it",
+    "Look inside that function.",
+)
 # For each op: why its result is not finite, why its gradient is not, and the way out.
 _REASONS = {
     "Log": ("log is -inf at 0, and NaN below it", "The gradient of log is infinite at 0", _LOG),
@@ -72,6 +77,8 @@ _REASONS = {
         "The gradient of atan2 is NaN at (0, 0)",
         "Add a small epsilon to one input.",
     ),
+    "PyFunc": _PYTHON,
+    "EagerPyFunc": _PYTHON,
     "Softmax": (
         "softmax is NaN for a row that is masked whole",
         "",
@@ -103,20 +110,20 @@ def non_finite(culprit: Culprit, step: StepFacts, in_loss: bool, nan: bool) -> F
     operands, layer = _operands(op, index, value.array.shape), step.layer_of(op.site)
     reason, advice = _explained(op, made.site.backward, culprit, operands)
     what = ("NaN" if nan else _kind(culprit.number)) + " gradient" * (stage == "backward")
-    row = ""
+    example = Example(index)
     if is_by_example(op, step.size // len(step.shares)):
-        index, row = step.placed(index, value.array.shape, replica_in(op.site.scope))
-    seen = _seen(op, index, operands, row)
-    message = f"{what} at step {step.number}{_within(layer, op.site)}\n{reason}: {seen}. "
+        example = step.placed(index, value.array.shape, replica_in(op.site.scope))
+    seen = _seen(op, example.index, operands, str(example))
+    message = f"{what} {step.when}{_within(layer, op.site)}\n{reason}: {seen}. "
     message += _WHERE if left_out else advice
-    origin = Origin(stage, op.op, index, operands, step.batch)
-    return Finding("non-finite", "error", message, step.number, layer, op.site.source, origin)
+    origin = Origin(stage, op.op, example.index, operands, step.batch)
+    return Finding(
+        "non-finite", "error", message, step.number, layer, op.site.source, origin, rows=example.data_rows
+    )
 
 
 def not_recurring(step: StepFacts, why: str) -> Finding:
-    message = (
-        f"NaN or Inf in the loss or the gradients at step {step.number}\n{why} The batch is in origin.batch."
-    )
+    message = f"NaN or Inf in {'the results' if step.evaluation else 'the loss or the gradients'} {step.when}\n{why} The batch is in origin.batch."
     return Finding("non-finite", "error", message, step.number, origin=Origin("forward", batch=step.batch))
 
 
@@ -137,22 +144,25 @@ def out_of_range(op: Lookup, step: StepFacts) -> Finding | None:
     index, layer = first(outside), step.layer_of(op.site)
     noun, allowed, advice = _LABELS if op.of_labels else _IDS
     bad, others = int(indices[index]), ""
-    index, row = step.placed(index, indices.shape, replica_in(op.site.scope))
+    example = step.placed(index, indices.shape, replica_in(op.site.scope))
+    index, row = example.index, str(example)
     if (count := step.count_outside(indices, bad, limit)) is not None:
         row += f", column {', '.join(map(str, index[1:]))}" * (len(index) > 1)
         others = " It is the only one." if count == 1 else f" Your data has {count:,} such values."
     message = (
-        f"{noun} {bad} is out of range at step {step.number}{_within(layer, op.site)}\n"
+        f"{noun} {bad} is out of range {step.when}{_within(layer, op.site)}\n"
         f"Element {index_text(index)} holds {bad}{row}, but {allowed} 0 to {limit - 1}.{others} {advice}"
     )
     origin = Origin("forward", op.op, index, (float(bad),), step.batch)
-    return Finding("out-of-range", "error", message, step.number, layer, op.site.source, origin)
+    return Finding(
+        "out-of-range", "error", message, step.number, layer, op.site.source, origin, rows=example.data_rows
+    )
 
 
 def op_error(op: Execution, error: str, step: StepFacts, before: Shapes | None, since: int) -> Finding:
     """`before` are the operands' shapes in the steps from `since` up to this one."""
     shapes, layer, last = shapes_of(op), step.layer_of(op.site), step.number - 1
-    message = f"{op.op} failed at step {step.number}{_within(layer, op.site)}\n{error.rstrip('.')}."
+    message = f"{op.op} failed {step.when}{_within(layer, op.site)}\n{error.rstrip('.')}."
     if shapes:
         steps = f"steps {since} to {last}" if since < last else f"step {last}"
         earlier = (
@@ -171,7 +181,7 @@ def op_error(op: Execution, error: str, step: StepFacts, before: Shapes | None, 
 def step_failed(error: str, step: StepFacts, site: Site) -> Finding:
     """For an error whose op is not known."""
     layer = step.layer_of(site)
-    message = f"Step {step.number} failed{_within(layer)}\n{error}"
+    message = f"{(step.evaluation or f'step {step.number}').capitalize()} failed{_within(layer)}\n{error}"
     return Finding("op-error", "error", message, step.number, layer, site.source)
 
 
@@ -186,18 +196,20 @@ def _not_made_here(culprit: Culprit, step: StepFacts) -> Finding:
     reader = None if value.role == "input" else value.maker or next(iter(value.readers), None)
     layer, source = (step.layer_of(reader.site), reader.site.source) if reader else (None, None)
     stage: Stage
+    example = Example(index)
     if value.role == "input":
         parts = ((n, i, part) for n, share in enumerate(step.shares) for i, part in enumerate(share))
         replica, place = next((n, i) for n, i, part in parts if part is value.array)
         name = step.name_of(value.array, index)
-        index, row = step.placed(index, value.array.shape, replica)
+        example = step.placed(index, value.array.shape, replica)
+        index = example.index
         stage, which = "input", f"`{name}`" if name else f"input {place}" if step.batch[1:] else "the input"
         message = (
-            f"{kind} in the input at step {number}\nElement {index_text(index)} of {which} is {kind}{row}. "
+            f"{kind} in the input {step.when}\nElement {index_text(index)} of {which} is {kind}{example}. "
             "Clean or drop such rows."
         )
-    elif value.role == "variable" and number:
-        stage, number = "update", number - 1
+    elif value.role == "update":
+        stage = "update"
         message = (
             f"{kind} weights after the update of step {number}{_within(layer)}\nThe gradients were finite, "
             f"but element {index_text(index)} of a variable became {kind}. Lower the learning rate, or "
@@ -206,11 +218,11 @@ def _not_made_here(culprit: Culprit, step: StepFacts) -> Finding:
     else:
         stage = "forward"
         message = (
-            f"{kind} in a {value.role} at step {number}{_within(layer)}\nIts element {index_text(index)} was "
+            f"{kind} in a {value.role} {step.when}{_within(layer)}\nIts element {index_text(index)} was "
             f"{kind} before the step began. Make the model anew, or load weights from before it went wrong."
         )
     origin = Origin(stage, None, index, (culprit.number,), step.batch)
-    return Finding("non-finite", "error", message, number, layer, source, origin)
+    return Finding("non-finite", "error", message, number, layer, source, origin, rows=example.data_rows)
 
 
 def _explained(

@@ -158,7 +158,15 @@ class Decoder(Feed):
         message, layer = self._said(entry.message), entry.layer and self._name(entry.layer)
         origin = None if entry.origin is None else self._origin(entry.origin, data)
         return Finding(
-            entry.code, entry.severity, message, entry.step, layer, entry.source, origin, entry.rank
+            entry.code,
+            entry.severity,
+            message,
+            entry.step,
+            layer,
+            entry.source,
+            origin,
+            entry.rank,
+            entry.rows,
         )
 
     def _origin(self, stored: schema.StoredOrigin, data: PacketData) -> Origin:

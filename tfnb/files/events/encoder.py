@@ -155,7 +155,7 @@ class Encoder:
         origin = None if finding.origin is None else self._origin(finding.origin)
         said = finding.code, finding.severity, finding.message
         return schema.FindingEntry(
-            topic, *said, finding.step, finding.layer, finding.source, origin, finding.rank
+            topic, *said, finding.step, finding.layer, finding.source, origin, finding.rank, finding.rows
         )
 
     def _origin(self, origin: Origin) -> schema.StoredOrigin:

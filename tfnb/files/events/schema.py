@@ -234,6 +234,7 @@ class FindingEntry(Entry, tag="finding"):
     source: Source | None
     origin: StoredOrigin | None
     rank: int = 0
+    rows: list[Count] = msgspec.field(default_factory=list)
 
 
 class TrainingEntry(Entry, tag="training"):

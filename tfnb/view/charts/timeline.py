@@ -104,14 +104,14 @@ class TimeAxis:
 
     def label(self, record: Record) -> str:
         """Such as `step 12`, `validation after step 12` or `print 3`."""
-        validation = "validation " * (record.phase == "validation")
+        phase = "" if record.phase in (None, "train") else f"{record.phase} "
         if self.clock != "train_step":
-            return f"{validation}{self.unit} {self.place(record):,}"
+            return f"{phase}{self.unit} {self.place(record):,}"
         if record.phase == "train":
             return f"step {record.train_step:,}"
         if record.index < self._first_stepped:
-            return f"{validation}before step {self._steps[0] + 1:,}"
-        return f"{validation}after step {self._steps[self._group_of(record)]:,}"
+            return f"{phase}before step {self._steps[0] + 1:,}"
+        return f"{phase}after step {self._steps[self._group_of(record)]:,}"
 
     def is_validation(self, record: Record) -> bool:
         """Whether to mark it as such. In a series of nothing else, there is nothing to tell it from."""

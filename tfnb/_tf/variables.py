@@ -1,0 +1,137 @@
+"""Variables and their handles: what identifies one, how to read it unseen, and how to hear of a write."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from tfnb._tf import eager
+from tfnb._tf.hooks import hook
+from tfnb._tf.private import private
+
+Handle: TypeAlias = Any  # The eager tensor by which ops know a variable.
+Key: TypeAlias = int  # Identifies a variable. No other has it, even after the variable is gone.
+
+_context = private("python.eager.context")
+_WRITING_MODULES = ("resource_variable", "training", "state", "stateful_random")
+_WRITES = ("Assign", "Resource", "Rng", "Stateful")
+
+
+def keras_classes(*names: str, packages: tuple[str, ...] = ("keras",)) -> tuple[type, ...]:
+    """Classes such as `layers.Layer`, from those of `packages` that have been imported."""
+    classes = []
+    for package in packages:
+        for name in names:
+            found: Any = sys.modules.get(package)
+            for part in name.split("."):
+                found = getattr(found, part, None)
+            classes += [found] if isinstance(found, type) else []
+    return tuple(classes)
+
+
+def unwrap(variable: Any) -> Any:
+    """The `tf.Variable` behind a variable of Keras 3, whose `value` may be a cast of it; None if unbuilt."""
+    wrapper = getattr(sys.modules.get("keras"), "Variable", ())
+    return variable._value if issubclass(type(variable), wrapper) else variable
+
+
+def copies_of(variable: Any) -> Sequence[Any]:
+    """Each replica's copy of a distributed variable; any other by itself."""
+    return variable.values if hasattr(variable, "_primary") else [variable]
+
+
+def handle_of(variable: object) -> Handle | None:
+    """That of the first replica's copy. In a trace it may be symbolic. None for what is no variable."""
+    variable = copies_of(unwrap(variable))[0]
+    return getattr(variable, "handle", None) if isinstance(variable, tf.Variable) else None
+
+
+def uid(tensor: Any) -> int:
+    """The number that TensorFlow gives each eager tensor. That of a handle is its variable's `Key`."""
+    return tensor._id  # type: ignore[no-any-return]
+
+
+def key_of(variable: object) -> Key | None:
+    """None if it is no eager variable."""
+    return uid(handle) if type(handle := handle_of(variable)) is eager.EagerTensor else None
+
+
+def variable_dtype(handle: Any) -> Any:
+    """None if the handle is not a variable's."""
+    data = getattr(handle, "_handle_data", None) if getattr(handle, "dtype", None) is tf.resource else None
+    return tf.as_dtype(data.shape_and_type[0].dtype) if data is not None and data.shape_and_type else None
+
+
+def read_handle(handle: Handle, dtype: Any) -> Any:
+    """A variable's value. Neither a tape nor `enable_check_numerics` hears of it.
+
+    It is no copy: TensorFlow makes one if it writes the variable while the value is held. The exception is a
+    table that has been gathered from or scattered to, which it copies at every read.
+    """
+    return eager.execute("ReadVariableOp", 1, [(handle, 0)], ("dtype", dtype.as_datatype_enum))[0]
+
+
+def read_handles(handles: Mapping[Key, Handle]) -> dict[Key, Any]:
+    """As `read_handle`, without the variables that a trace has made and that have no value yet."""
+    values = {}
+    for key, handle in handles.items():
+        attrs = "dtype", handle._handle_data.shape_and_type[0].dtype
+        try:
+            [values[key]] = eager.execute("ReadVariableOp", 1, [(handle, 0)], attrs)
+        except tf.errors.FailedPreconditionError:
+            continue
+    return values
+
+
+def read_variable(variable: object) -> Any:
+    """Its value as a tensor, or None if it has none yet."""
+    handle = handle_of(variable)
+    return read_handles({0: handle}).get(0) if variable_dtype(handle) else None
+
+
+def scratch_variable(value: Any, device: str) -> Handle:
+    """The handle of a new variable. No creator, strategy or tape hears of it."""
+    dtype = value.dtype.as_datatype_enum
+    attrs = ("dtype", dtype, "shape", list(value.shape), "shared_name", _context.anonymous_name())
+    [handle] = eager.execute("VarHandleOp", 1, [], attrs, device)
+    eager.execute("AssignVariableOp", 0, [(handle, 0), (value, dtype)], ("dtype", dtype), device)
+    return handle
+
+
+@contextmanager
+def on_writes(listener: Callable[[Key], None]) -> Iterator[None]:
+    """Tell `listener` of each variable that an eager op is about to write. It must not raise."""
+
+    def wrap(execute: Callable[..., Any]) -> Callable[..., Any]:
+        def run(context: Any, op: str, name: Any, *arguments: Any) -> Any:
+            if op.startswith(_WRITES) and "Gather" not in op:
+                for argument in arguments:
+                    if type(argument) is eager.EagerTensor and getattr(argument, "_handle_data", None):
+                        listener(getattr(argument, "_id", 0))
+            return execute(context, op, name, *arguments)
+
+        return run
+
+    def wrap_slice(assign: Callable[..., Any]) -> Callable[..., Any]:
+        def assign_slice(*args: Any, **kwargs: Any) -> Any:
+            listener(getattr(args[0] if args else kwargs.get("ref"), "_id", 0))
+            return assign(*args, **kwargs)
+
+        return assign_slice
+
+    with ExitStack() as hooks:
+        for name in _WRITING_MODULES:
+            hooks.enter_context(eager.around_ops(private(f"python.ops.gen_{name}_ops"), wrap))
+        # The other ops of its module are the commonest of all, and are not to be slowed.
+        arrays = private("python.ops.gen_array_ops")
+        hooks.enter_context(hook(arrays, "resource_strided_slice_assign", wrap_slice))
+        yield
+
+
+def made_trainable(layer: object) -> Sequence[Any]:
+    """The variables that a layer made as trainable. Both Kerases keep a frozen one in that list."""
+    return getattr(layer, "_trainable_variables", ()) or getattr(layer, "_trainable_weights", ())

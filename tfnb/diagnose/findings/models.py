@@ -1,0 +1,71 @@
+"""Parts the evidence of a capture by model, so that one model's NaN neither hides nor excuses another's fault.
+
+Models that share the variables which they train, or that take turns on one thread as a GAN's do, are judged
+together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field, replace
+
+from tfnb.diagnose.findings.evidence import Evidence, Model, Traced, TrainedGroup
+
+
+@dataclass
+class _Part:
+    trained: set[int]
+    groups: list[TrainedGroup] = field(default_factory=list)
+    models: list[Model] = field(default_factory=list)
+    origins: list[Traced] = field(default_factory=list)
+
+    def uses_any(self, keys: Set[int]) -> bool:
+        return any(not keys.isdisjoint(group.uses) for group in self.groups)
+
+
+def by_model(evidence: Evidence) -> Iterator[Evidence]:
+    """In the order in which they began to train. Only the last can have been cut short by an exception."""
+    parts: list[_Part] = []
+    for group in evidence.groups:
+        together = [part for part in parts if any(_take_turns(group, other) for other in part.groups)]
+        _merged(parts, together or _training(parts, group.variables), group.variables).groups.append(group)
+    for model in evidence.models:
+        keys = {variable.key for variable in model.variables}
+        # One that does not train itself may be a teacher of another, or be meant to train in its place.
+        others = [part for part in parts if part.uses_any(keys)][:1] or parts[: not model.steps]
+        _merged(parts, _training(parts, keys) or others, keys).models.append(model)
+    for origin in evidence.origins:
+        begun = [
+            part for part in parts if part.groups and part.groups[0].first_step <= (origin.finding.step or 0)
+        ]
+        owners = _training(parts, origin.variables) if origin.variables else begun or parts
+        _merged(parts, owners[-1:], set()).origins.append(origin)
+    last = max(
+        parts, key=lambda part: max((group.last_step for group in part.groups), default=-1), default=None
+    )
+    for part in parts:
+        crashed = evidence.crashed and (part is last or not part.groups)
+        yield replace(evidence, groups=part.groups, models=part.models, origins=part.origins, crashed=crashed)
+
+
+def _training(parts: list[_Part], keys: Set[int]) -> list[_Part]:
+    return [part for part in parts if not keys.isdisjoint(part.trained)]
+
+
+def _merged(parts: list[_Part], together: list[_Part], keys: Set[int]) -> _Part:
+    """The part that stands for `together` from now on, or a new one."""
+    if not together:
+        parts.append(_Part(set(keys)))
+        return parts[-1]
+    first, *rest = together
+    first.trained |= keys
+    for other in rest:
+        parts[:] = [part for part in parts if part is not other]
+        first.trained |= other.trained
+        first.groups += other.groups
+        first.models += other.models
+    return first
+
+
+def _take_turns(group: TrainedGroup, earlier: TrainedGroup) -> bool:
+    return group.thread == earlier.thread and group.first_step <= earlier.last_step

@@ -1,0 +1,85 @@
+"""`--watch`: leaves the user's steps as they are, and looks at copies of them.
+
+`step` says what a step is, and `sources` turn what the program does into steps. A `timeline` keeps the recent
+ones with snapshots of their variables, from which `copies` run any of them again. `training` and `evaluation`
+choose the steps to look at, and `observers` turn a look into records and evidence. `model` knows whose
+variables and layers they are, `kept` reopens a step afterwards, and `watcher` holds all of this together.
+
+This module imports no TensorFlow, and waits for the program to.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+from tfnb._tf.hooks import once_imported
+from tfnb.record.recorder import Recorder
+from tfnb.record.verdicts import never_found
+
+if TYPE_CHECKING:
+    from tfnb.watch.watcher import Watcher
+
+Namespace = Callable[[], Mapping[str, object]]  # Gives the user's variables as they are now.
+
+
+@dataclass(frozen=True, slots=True)
+class Named:
+    """A model to watch. `find` gives `None` for as long as it does not exist."""
+
+    name: str
+    find: Callable[[], object]
+
+    @classmethod
+    def among(cls, namespace: Namespace, name: str) -> Named:
+        """Whatever `model` or `gan.generator` stands for at each moment."""
+        variable, *parts = name.split(".")
+
+        def find() -> object:
+            return reduce(lambda owner, part: getattr(owner, part, None), parts, namespace().get(variable))
+
+        return cls(name, find)
+
+
+@dataclass(frozen=True, slots=True)
+class Watched:
+    """What to watch: the `named`, and with `anything` whatever else trains, which it may have a name for."""
+
+    named: Sequence[Named] = ()
+    anything: Namespace | None = None
+    initial: Mapping[int, Any] | None = None  # The values that variables began with, if they are known.
+    forward_only: bool = False  # There will be one pass and no update, and all of its values are wanted.
+
+    @classmethod
+    def among(cls, namespace: Namespace, names: Sequence[str]) -> Watched:
+        """An empty name stands for whatever trains."""
+        named = [Named.among(namespace, name) for name in dict.fromkeys(names) if name]
+        return cls(named, namespace if "" in names else None)
+
+
+@contextmanager
+def watch(recorder: Recorder, watched: Watched) -> Iterator[None]:
+    """Follow the models, each of which may be another one, or none yet, at each step."""
+    watcher: Watcher | None = None
+
+    def start() -> None:
+        nonlocal watcher
+        with recorder.guard("starting to watch the model"):
+            from tfnb.watch.watcher import Watcher
+
+            stack.enter_context((started := Watcher(recorder, watched)).following())
+            watcher = started
+
+    def conclude(kind: object, error: BaseException | None, traceback: object) -> None:
+        with recorder.guard("reporting on the watched model"):
+            if watcher is None:
+                recorder.conclude(never_found([named.name for named in watched.named]))
+            else:
+                watcher.conclude(crashed=error is not None)
+
+    with ExitStack() as stack, once_imported("tensorflow", start), ExitStack() as ending:
+        ending.push(conclude)
+        yield

@@ -1,0 +1,395 @@
+"""Runs a step again on a copy of its variables. It is the one way in which `--watch` looks inside a step.
+
+To tap the user's own step would change what gets fused, and so its bits. A copy goes op by op instead, and
+only through the ops that the wanted tensors need. It has no effect on the program: a variable is just a value
+here, no Python is called, and an op that is not known to be harmless is left out. What depends on such an op
+stays unknown. Each tensor is handed over as it is made, and dropped once nothing needs it.
+"""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, Literal, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from tfnb._tf.eager import EagerTensor, execute
+from tfnb._tf.functions import op_signature, runtime
+from tfnb._tf.steps import view_of
+from tfnb._tf.variables import Handle, Key, read_handle, scratch_variable
+from tfnb.graph import rewriter
+from tfnb.graph.library import MUST_COMPILE, Library
+from tfnb.graph.view import BRANCHES, LOOPS, Node, is_update
+from tfnb.watch.step import Block, Op, Program, Step, Tensor, Value, Values
+
+# How a copy treats an op. "passing": it hands on its first input, and whatever else it does is left out.
+# "shared": other replicas or workers have a part in its result, so the copy goes on with its own share.
+# "effect": it gives nothing. "foreign": its result comes from outside the step.
+Kind = Literal["pure", "constant", "variable", "control", "passing", "random", "shared", "effect", "foreign"]
+
+CHECKS = ("CheckNumerics", "CheckNumericsV2")
+LOOKUPS = ("GatherV2", "ResourceGather")
+
+_PASSING = {*CHECKS, "StopGradient", "Print", "PrintIdentity"}
+_VARIABLE = re.compile(r"ReadVariableOp|Assign\w*VariableOp|Resource\w+|Var[A-Z]\w+|VariableShape|Rng\w+")
+_PURE = re.compile(r"LookupTable(Find|Size)\w*|CudnnRNN\w*|TensorArray\w*")
+_RANDOM = re.compile(r"Random\w+|(Parameterized)?TruncatedNormal|Multinomial")
+_SHARED = re.compile(r"CollectiveReduce\w*|NcclAllReduce")
+_XLA_DRAWS = re.compile("Stateless(Random|Truncated|Multinomial|Parameterized)")
+_STEEP_GRADIENTS = ("SqrtGrad", "RsqrtGrad", "ReciprocalGrad")
+_ARITHMETIC = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
+_OWN_SEED = 0x7FAB  # With the program's, a draw would take a turn of the program's own kernel.
+
+
+@cache
+def kind_of(op: str) -> Kind:
+    if op == "Const":
+        return "constant"
+    if op in _PASSING:
+        return "passing"
+    if op in BRANCHES + LOOPS:
+        return "control"
+    patterns: dict[Kind, re.Pattern[str]] = {
+        "variable": _VARIABLE,
+        "pure": _PURE,
+        "random": _RANDOM,
+        "shared": _SHARED,
+    }
+    if found := next((kind for kind, pattern in patterns.items() if pattern.fullmatch(op)), None):
+        return "foreign" if op == "VarHandleOp" else found
+    try:
+        signature = op_signature(op)
+    except LookupError:  # A function that could not be read.
+        return "foreign"
+    if not signature.output_arg:
+        return "effect"
+    calls = any("func" in attribute.type for attribute in signature.attr)
+    return "foreign" if signature.is_stateful or calls or "PyFunc" in op else "pure"
+
+
+def written_by(op: Op) -> set[Key]:
+    writes = (inner for inner in op.within() if is_update(inner.type) or inner.type.startswith("Rng"))
+    # A fused optimizer writes to its slots too.
+    return {tensor.variable for write in writes for tensor in write.inputs if tensor.variable is not None}
+
+
+class Plan:
+    """The ops that some tensors of a program need, each with the tensors that are not needed after it."""
+
+    def __init__(self, block: Block, wanted: Iterable[Tensor], writes: bool = False) -> None:
+        """With `writes`, it also brings all variables to where the step leaves them."""
+        self.wanted = set(wanted)
+        self.variables: set[Key] = set()  # Those that it reads.
+        self.entered: set[Op] = set()  # The loops and branches that hold a wanted tensor.
+        self.ops: list[tuple[Op, list[Tensor]]] = []
+        needed = set(self.wanted)
+        for op in reversed(block.ops):
+            if op.blocks:
+                self.entered.update(inner for inner in op.within() if self._holds_wanted(inner))
+            written = written_by(op) if op.blocks or kind_of(op.type) == "variable" else None
+            matters = written and (writes or not written.isdisjoint(self.variables))
+            if matters or op in self.entered or not needed.isdisjoint(op.outputs):
+                self.ops.append(
+                    (op, [tensor for tensor in {*op.inputs, *op.outputs} if tensor not in needed])
+                )
+                needed.update(op.inputs)
+                self.variables.update(tensor.variable for tensor in op.inputs if tensor.variable is not None)
+        self.ops.reverse()
+
+    def _holds_wanted(self, op: Op) -> bool:
+        inner = (inner for block in op.blocks for held in block.ops for inner in held.within())
+        return any(not self.wanted.isdisjoint(held.outputs) for held in inner)
+
+
+class Variable:
+    """A variable of a copy. It is a plain value until an op needs a real variable's handle."""
+
+    __slots__ = ("_dtype", "_handle", "_value")
+
+    def __init__(self, value: Value) -> None:
+        self.write(value)
+
+    def read(self) -> Value:
+        return self._value if self._handle is None else read_handle(self._handle, self._dtype)
+
+    def write(self, value: Value) -> None:
+        self._value, self._handle = value, None
+
+    def handle(self, device: str = "") -> Handle | None:
+        if self._handle is None and (value := self._value) is not None:
+            self._handle, self._dtype, self._value = scratch_variable(value, device), value.dtype, None
+        return self._handle
+
+
+class Listener(Protocol):
+    """Follows a copy op by op. A variable among the inputs is given by its value."""
+
+    def given(self, known: dict[Tensor, Value]) -> None: ...
+
+    def ran(self, op: Op, inputs: Sequence[Value], outputs: Sequence[Value]) -> None: ...
+
+    def failed(self, op: Op, inputs: Sequence[Value], error: Exception) -> None:
+        """TensorFlow's own kernel has refused the op. XLA may still run it."""
+
+
+class Copy:
+    """One run of a step's program. After an op that fails, it goes on with what does not depend on that op."""
+
+    def __init__(self, step: Step, variables: dict[Key, Variable], listener: Listener | None = None) -> None:
+        self.gaps: list[str] = []  # The ops that were left out.
+        self.exact = True  # No op drew other random numbers than in the step, or lacked its other replicas.
+        self.overran = False  # An index was out of range.
+        self._step, self._program, self._variables, self._listener = step, step.program, variables, listener
+        self._seen: Callable[[Tensor, Value], None] = lambda tensor, value: None
+        self._plan: Plan
+
+    @classmethod
+    def of(cls, step: Step, values: Values, listener: Listener | None = None) -> Copy:
+        return cls(step, {key: Variable(value) for key, value in values.items()}, listener)
+
+    def run(self, plan: Plan, seen: Callable[[Tensor, Value], None] | None = None) -> None:
+        """Give `seen` each wanted tensor that can be worked out. One in a loop comes once a turn."""
+        self._plan, self._seen, program = plan, seen or self._seen, self._program
+        known = {
+            tensor: _as_tensor(value, tensor)
+            for tensor, value in zip(program.given, self._step.given, strict=False)
+        }
+        for tensor in (tensor for tensor in known if tensor in plan.wanted and known[tensor] is not None):
+            if tensor not in program.makers:
+                self._seen(tensor, known[tensor])
+        if self._listener is not None:
+            self._listener.given(known)
+        known |= {
+            program.variables[key]: one for key, one in self._variables.items() if key in program.variables
+        }
+        self._run(plan.ops, known)
+
+    def values(self, plan: Plan) -> dict[Tensor, Value]:
+        found: dict[Tensor, Value] = {}
+        self.run(plan, found.setdefault)
+        return found
+
+    def _run(self, ops: Iterable[tuple[Op, Sequence[Tensor]]], known: dict[Tensor, Any]) -> None:
+        wanted, get = self._plan.wanted, known.get
+        for op, unneeded in ops:
+            inputs = list(map(get, op.inputs))
+            if op.kept and any(get(tensor) is not None for tensor in op.outputs):
+                outputs = list(map(get, op.outputs))
+                self._tell(op, inputs, outputs)
+            else:
+                outputs = self._outputs_of(op, inputs)
+            for tensor, value in zip(op.outputs, outputs, strict=False):
+                if value is not None and tensor in wanted:
+                    self._seen(tensor, value)
+                known[tensor] = value
+            for tensor in unneeded:
+                known.pop(tensor, None)
+
+    def _outputs_of(self, op: Op, inputs: list[Any]) -> Sequence[Value]:
+        kind = kind_of(op.type)
+        if kind == "constant":
+            if op.prepared is None and op.node is not None:
+                op.prepared = _as_tensor(op.node.attr("value"), op.outputs[0])
+            return self._tell(op, (), [op.prepared])
+        if kind == "control":
+            return self._loop(op, inputs) if op.type in LOOPS else self._branch(op, inputs)
+        if kind == "variable":
+            return self._on_variable(op, inputs)
+        if kind == "foreign":
+            self.gaps.append(op.type)
+        if kind in ("foreign", "effect"):
+            return ()
+        if kind in ("random", "shared"):
+            self.exact = False
+        return inputs[:1] if kind in ("passing", "shared") else self._execute(op, inputs)
+
+    def _branch(self, op: Op, inputs: list[Any]) -> Sequence[Value]:
+        if (choice := view_of(inputs[0])) is None:
+            return self._lose(op)
+        taken = int(not choice.all()) if op.type.endswith("If") else int(choice)
+        return self._call(op.blocks[taken if 0 <= taken < len(op.blocks) else -1], inputs[1:])
+
+    def _loop(self, op: Op, inputs: list[Any]) -> Sequence[Value]:
+        if self._listener is None and op not in self._plan.entered and (outputs := self._whole(op, inputs)):
+            return outputs
+        condition, body = op.blocks
+        while (going := view_of(self._call(condition, inputs)[0])) is not None and going.all():
+            inputs = self._call(body, inputs)
+        return self._lose(op) if going is None else inputs
+
+    def _whole(self, loop: Op, inputs: list[Any]) -> Sequence[Value]:
+        """Run a loop as one function, which is many times quicker, if nothing in it needs the copy's care."""
+        if loop.prepared is None:
+            kinds = {"pure", "constant", "variable", "control"}
+            plain = all(
+                kind_of(op.type) in kinds or op.type in ("NoOp", "StopGradient") for op in loop.within()
+            )
+            careful = (op.type in LOOKUPS or _XLA_DRAWS.match(op.type) for op in loop.within())
+            loop.prepared = plain and not (self._program.compiled and any(careful)) and _Function(loop)
+        handles = [given.handle(self._device(loop)) if type(given) is Variable else given for given in inputs]
+        if loop.prepared and not any(given is None for given in handles):
+            try:
+                return loop.prepared(handles, self._device(loop))  # type: ignore[no-any-return]
+            except tf.errors.OpError:  # Perhaps the functions that it calls are gone, with their model.
+                loop.prepared = False
+        return ()
+
+    def _call(self, block: Block, inputs: Sequence[Any]) -> list[Any]:
+        known = dict(zip(block.arguments, inputs, strict=True))
+        self._run(((op, ()) for op in block.ops), known)
+        return list(map(known.get, block.results))
+
+    def _lose(self, op: Op) -> Sequence[Value]:
+        """The op cannot be run, so whatever it would have written is not known."""
+        for key in written_by(op) & self._variables.keys():
+            self._variables[key].write(None)
+        return ()
+
+    def _on_variable(self, op: Op, inputs: list[Any]) -> Sequence[Value]:
+        variable, *operands = inputs
+        if type(variable) is not Variable:
+            return ()
+        if op.type == "ReadVariableOp":
+            return self._tell(op, inputs, [variable.read()])
+        if op.type == "AssignVariableOp":
+            variable.write(operands[0])
+        elif op.type in _ARITHMETIC:
+            attributes = "T", op.inputs[1].dtype
+            arithmetic = Op(
+                _ARITHMETIC[op.type], [op.inputs[1]] * 2, op.inputs[1:], op.site, attributes, op.node
+            )
+            variable.write(next(iter(self._execute(arithmetic, [variable.read(), *operands])), None))
+        elif any(operand is None for operand in operands):
+            self._lose(op)
+        else:
+            return self._execute(op, inputs)
+        return ()
+
+    def _execute(self, op: Op, inputs: list[Any]) -> Sequence[Value]:
+        device, given = self._device(op), []
+        for value, tensor in zip(inputs, op.inputs, strict=True):
+            if (value := value.handle(device) if type(value) is Variable else value) is None:
+                return ()
+            given.append((value, tensor.dtype))
+        if op.attributes is None:
+            op.attributes = _attributes(op)
+        compiled = self._program.compiled
+        try:
+            if not (compiled and _differs_in_xla(op, inputs)):
+                return self._tell(op, inputs, execute(op.type, len(op.outputs), given, op.attributes, device))
+        except tf.errors.ResourceExhaustedError:
+            raise
+        except tf.errors.OpError as error:
+            self.overran |= op.type in LOOKUPS
+            if self._listener is not None:
+                self._listener.failed(op, list(map(_plain, inputs)), error)
+        with suppress(tf.errors.OpError):
+            if compiled and op.node is not None:
+                return self._tell(op, inputs, _compiled(op)([value for value, _ in given], device))
+        self.gaps.append(op.type)
+        return ()
+
+    def _device(self, op: Op) -> str:
+        return (op.node is not None and op.node.proto.device) or self._program.device
+
+    def _tell(self, op: Op, inputs: Sequence[Any], outputs: Sequence[Value]) -> Sequence[Value]:
+        if self._listener is not None:
+            self._listener.ran(op, list(map(_plain, inputs)), outputs)
+        return outputs
+
+
+def advance(step: Step, variables: dict[Key, Variable]) -> bool:
+    """Bring `variables` to where the step left them. Tells whether they can be trusted to be the same."""
+    program = step.program
+    if step.rerun is not None:
+        known: dict[Tensor, Any] = dict(zip(program.given, step.given, strict=False))
+        known |= {tensor: variables[key].handle(program.device) for key, tensor in program.variables.items()}
+        inputs = [(known[argument], argument.dtype) for argument in program.arguments]
+        with suppress(tf.errors.OpError):  # The function is gone, or one of its checks has failed.
+            execute(step.rerun.name, step.rerun.results, inputs, step.rerun.attributes, program.device)
+            return True
+    copy = Copy(step, variables)
+    copy.run(plan_of(program, writes=True))
+    return copy.exact and step.exact
+
+
+def plan_of(program: Program, wanted: Sequence[Tensor] = (), writes: bool = False) -> Plan:
+    """A plan is made once for each program."""
+    if (key := (*wanted, writes)) not in program.derived:
+        program.derived[key] = Plan(program, wanted, writes)
+    return program.derived[key]  # type: ignore[no-any-return]
+
+
+class _Function:
+    """A function of the runtime that holds one node. It is removed with this object."""
+
+    def __init__(self, op: Op, compiled: bool = False) -> None:
+        assert op.node is not None
+        self._inputs, self._results = [tensor.dtype for tensor in op.inputs], len(op.outputs)
+        graph = rewriter.new_function(Library(), map(tf.as_dtype, self._inputs))
+        node = rewriter.add_like(graph, op.node.proto, graph.arguments, "")
+        for output in node.outputs:
+            rewriter.add_result(output)
+        rewriter.always_run(node)
+        graph.function.attr[MUST_COMPILE].b = compiled
+        self._name = rewriter.commit(graph)
+        runtime().add_function_def(graph.library.defined.pop())
+        weakref.finalize(self, _remove, runtime(), self._name).atexit = False
+
+    def __call__(self, inputs: Sequence[Value], device: str) -> list[Value]:
+        return execute(self._name, self._results, zip(inputs, self._inputs, strict=True), (), device)
+
+
+_COMPILED: dict[tuple[str, str], _Function] = {}
+
+
+def _compiled(op: Op) -> _Function:
+    """The op by itself, for XLA to compile. Like ops share one function, and so what has been compiled."""
+    if (key := (op.type, repr(op.attributes))) not in _COMPILED:
+        _COMPILED[key] = _Function(op, compiled=True)
+    return _COMPILED[key]
+
+
+def _remove(context: Any, name: str) -> None:
+    with suppress(tf.errors.OpError):  # The runtime has been reset.
+        context.remove_function(name)
+
+
+def _differs_in_xla(op: Op, inputs: Sequence[Value]) -> bool:
+    """XLA draws other numbers from a seed. And 0 times infinity is NaN there, but 0 in some kernels."""
+    if op.type in _STEEP_GRADIENTS:
+        result, gradient = map(view_of, inputs)
+        return bool(((gradient == 0) & ((result == 0) | ~np.isfinite(result))).any())
+    return op.type.startswith("Stateless") and _XLA_DRAWS.match(op.type) is not None
+
+
+def _attributes(op: Op) -> tuple[Any, ...]:
+    """Those of the op's node, as eager execution takes them."""
+    node: Node | None = op.node
+    assert node is not None
+    attributes: list[Any] = []
+    for name in (attribute.name for attribute in node.signature.attr):
+        value = _OWN_SEED if name in ("seed", "seed2") and kind_of(op.type) == "random" else node.attr(name)
+        attributes += name, list(map(_as_shape, value)) if isinstance(value, list) else _as_shape(value)
+    return tuple(attributes)
+
+
+def _as_shape(value: Any) -> Any:
+    if not hasattr(value, "dim"):
+        return value
+    return None if value.unknown_rank else [dimension.size for dimension in value.dim]
+
+
+def _as_tensor(value: Value, tensor: Tensor) -> Value:
+    if value is None or type(value) is EagerTensor:
+        return value
+    return EagerTensor(value, "", tensor.dtype)
+
+
+def _plain(value: Any) -> Value:
+    return value.read() if type(value) is Variable else value

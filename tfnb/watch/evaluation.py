@@ -1,0 +1,212 @@
+"""Follows one run of validation, `evaluate` or `predict`, and traces its first NaN or error.
+
+The weights stand still meanwhile, so there is no snapshot: a copy is given the variables as they are. The
+batches are kept until the loss that Keras reports, or the predictions, have been seen to be finite.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfnb._tf.keras import data_given, latest_logs, loop_frame
+from tfnb._tf.layers import unrecorded
+from tfnb._tf.steps import view_of
+from tfnb._tf.variables import Handle, Key, read_handles, uid
+from tfnb.diagnose.findings.evidence import TrainedGroup
+from tfnb.record.clock import Phase
+from tfnb.record.finding import Finding
+from tfnb.runtimes.failures import is_failed_check
+from tfnb.runtimes.history import numbers
+from tfnb.watch.copies import Copy, plan_of
+from tfnb.watch.kept import Worth, record_sighting
+from tfnb.watch.model.layers import serial_of
+from tfnb.watch.observers.layers import Survey, numbered
+from tfnb.watch.observers.origins import IndexScreen, checked_tensors, failure_of, replayed
+from tfnb.watch.sources.eager import Transcript
+from tfnb.watch.step import Step, Tensor, Value
+from tfnb.watch.timeline import Binding, Moment, size_of
+from tfnb.watch.training import is_end_of_data
+
+if TYPE_CHECKING:
+    from tfnb.watch.watcher import Watcher
+
+_LONGEST_STRETCH = 128  # Batches, between two checks.
+
+
+class Evaluation:
+    """`outer` is the one within which it runs, as when a callback of `evaluate` calls `predict`."""
+
+    def __init__(self, watcher: Watcher, model: Any, phase: Phase, outer: Evaluation | None) -> None:
+        self.phase, self.outer = phase, outer
+        self._watcher, self._model, self._data = watcher, serial_of(model), data_given(phase)
+        self._number = watcher.recorder.clock.step or 0
+        self._steps: list[Step] = []  # Those that have not been checked.
+        self._previous: list[Step] = []  # The last that has.
+        self._predictions: list[Value] = []
+        self._count = self._bytes = 0
+        self._handles: dict[Key, Handle] = {}
+        self._written: frozenset[Key] = frozenset()
+        self._transcript: Transcript | None = None  # Of the eager batch that is under way.
+        self._wanted = watcher.follows(self._model)
+
+    @property
+    def is_running(self) -> bool:
+        """Nothing tells of a loop that has raised."""
+        return loop_frame(self.phase) is not None
+
+    def calling(self) -> None:
+        """The next batch is about to run. Keras has the logs of the one before."""
+        if (
+            self._count == 1
+            or len(self._steps) >= _LONGEST_STRETCH
+            or 16 * self._bytes > self._watcher.recorder.options.memory
+        ):
+            self._check()
+
+    def add(self, step: Step, binding: Binding | None) -> None:
+        if binding is not None and binding.written is not self._written:
+            self._handles, self._written = dict(binding.handles), binding.written
+        step.phase, step.number, step.index = self.phase, self._number, self._count
+        self._count, self._bytes = self._count + 1, self._bytes + step.size
+        self._steps.append(step)
+
+    def returned(self, step: Step, results: Sequence[Value], error: BaseException | None) -> None:
+        if error is not None:
+            self._failed(step, error)
+        elif self.phase == "predict":
+            self._predictions += results
+
+    def calling_eagerly(self, layer: Any) -> None:
+        """An outermost layer is called. If it is the model, a batch begins, and lasts until the next."""
+        if serial_of(layer) == self._model:
+            self._end_eager_batch()
+            self.calling()
+            self._transcript = self._watcher.tapes.start_noting()
+
+    def returned_eagerly(self, transcript: Transcript, outputs: Sequence[Value]) -> None:
+        if self.phase == "predict" and transcript is self._transcript:
+            transcript.results += map(uid, outputs)
+            self._predictions += outputs
+
+    def close(self, completed: bool) -> None:
+        failed = None if completed or self._transcript is None else self._transcript.error
+        self._end_eager_batch()
+        if failed is not None:
+            self._failed(self._steps[-1], failed)
+        elif completed:
+            self._check()
+
+    def _end_eager_batch(self) -> None:
+        if (transcript := self._transcript) is not None:
+            self._watcher.tapes.stop_noting()
+            self._transcript = None
+            self._handles.update(transcript.handles)
+            step = Step(
+                0, (), transcript.given, transcript.describe, transcript.values, whole=True, is_eager=True
+            )
+            step.size = max(size_of(transcript.given) - size_of(transcript.values.values()), 0)
+            self.add(step, None)
+
+    def _check(self) -> None:
+        steps, predictions = self._steps, self._predictions
+        self._steps, self._predictions, self._bytes, self._previous = [], [], 0, steps[-1:] or self._previous
+        with self._watcher.looking():
+            if steps and not steps[0].index and self.phase == "validation":
+                self._record_inputs(steps[0])
+            if not self._wanted or (self._model, self.phase) in self._watcher.explained:
+                return None
+            for step in (step for step in steps if not step.is_eager):
+                screen = IndexScreen.of(step, self._handles)
+                if screen.is_new(step) and screen.overruns(moment := self._moment(step)):
+                    return self._found(screen.finding(moment, self._data, self._name(step)), moment)
+            losses = (
+                numbers(value) for name, value in latest_logs(self.phase).items() if "loss" in str(name)
+            )
+            if steps and any(map(self._is_bad, predictions if self.phase == "predict" else losses)):
+                self._trace(steps)
+
+    def _trace(self, steps: Sequence[Step]) -> None:
+        if self._watcher.is_spoilt(self._handles):
+            return None
+        for moment in map(self._moment, steps):
+            program = moment.step.program
+            wanted = program.results if self.phase == "predict" else program.sinks
+            if bad := self._bad_among(moment, wanted):
+                with replayed(moment, bad, self._data, self._name(moment.step)) as replay:
+                    return self._found(replay.non_finite(bad, ()) or replay.unexplained(), moment)
+        with replayed(moment, wanted, self._data, f"{self.phase}, by batch {moment.step.index:,}") as replay:
+            return self._found(replay.non_finite(wanted, ()) or replay.unexplained(), moment)
+
+    def _failed(self, step: Step, error: BaseException) -> None:
+        earlier = [*self._previous, *(other for other in self._steps if other is not step)]
+        self._steps = []
+        if hasattr(error, "error_code") and not is_end_of_data(error) and self._wanted:
+            with self._watcher.looking():
+                moment, name = self._moment(step), self._name(step)
+                if not is_failed_check(str(error)):
+                    return self._found(failure_of(moment, earlier, error, self._data, name), moment)
+                with replayed(moment, checked := checked_tensors(step.program), self._data, name) as replay:
+                    return self._found(replay.non_finite(checked, ()), moment)
+        return None
+
+    def _found(self, finding: Finding | None, moment: Moment) -> None:
+        watcher, step = self._watcher, moment.step
+        if finding is None or (self._model, self.phase) in watcher.explained:
+            return
+        watcher.explained.add((self._model, self.phase))
+        watcher.settle(self._handles)  # So that its layers are recorded after those of the step before.
+        group = watcher.group_using(self._handles) or TrainedGroup(
+            set(self._handles), self._number, "batch_loss"
+        )
+        watcher.found(finding, group, self.phase)
+        moment = moment._replace(step=watcher.traced.with_layers(step))
+        survey = Survey.of(moment.step.program, watcher.paths, unwatched_too=True)
+        sighting = survey.sight(moment, watcher.recorder.options.memory // 8)
+        if self.phase != "validation" or not step.index:
+            sighting.batch = {}  # The history's series of that name are training's, or have this batch.
+        record_sighting(watcher.recorder, watcher.paths, group, step, sighting)
+        watcher.kept.keep(moment, group, Worth.FINDING)
+
+    def _record_inputs(self, step: Step) -> None:
+        """The first batch of each validation, to set beside those of training."""
+        watcher, program = self._watcher, step.program
+        if (group := watcher.group_using(self._handles)) is not None:
+            given = dict(zip(program.given, step.given, strict=False))
+            places = [place for place in watcher.input_places_of(group) if place < len(program.batch)]
+            parts = [given.get(program.batch[place]) for place in places]
+            watcher.report_inputs(
+                group, numbered("val_inputs", [np.array(p) for p in parts if p is not None]), self._number
+            )
+
+    def _moment(self, step: Step) -> Moment:
+        """The totals of metrics have a NaN that a later batch has added. It would take the blame."""
+        if step.is_eager:
+            return Moment(step, step.values, True)
+        values = read_handles(self._handles)
+        for key in self._written & values.keys():
+            if (
+                (array := view_of(values[key])) is not None
+                and array.dtype.kind == "f"
+                and not np.isfinite(array).all()
+            ):
+                values[key] = type(values[key])(np.zeros_like(array), "")
+        return Moment(step, values, True)
+
+    def _bad_among(self, moment: Moment, wanted: Sequence[Tensor]) -> list[Tensor]:
+        with unrecorded():
+            values = Copy.of(moment.step, moment.values).values(plan_of(moment.step.program, wanted))
+        return [tensor for tensor, value in values.items() if self._is_bad(value)]
+
+    def _is_bad(self, value: Value) -> bool:
+        """An infinite prediction may be meant, as the logarithm of a probability of 0."""
+        array = value if isinstance(value, np.ndarray) else view_of(value)
+        if array is None or array.dtype.kind in "OSUiub":
+            return False
+        return bool(np.isnan(array).any() if self.phase == "predict" else not np.isfinite(array).all())
+
+    def _name(self, step: Step) -> str:
+        batch = f"batch {step.index:,} of {self.phase}"
+        return f"{batch} after step {self._number}" if self.phase == "validation" else batch

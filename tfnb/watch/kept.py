@@ -1,0 +1,130 @@
+"""The steps that `run.at` can open: the recent ones of each timeline, and some that are kept for good."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from tfnb._tf.variables import Key
+from tfnb.diagnose.findings.evidence import TrainedGroup
+from tfnb.record.leaf import Leaf
+from tfnb.record.options import Options
+from tfnb.record.recorder import Recorder
+from tfnb.record.recording import Recording
+from tfnb.watch.model.layers import Paths
+from tfnb.watch.observers.layers import Sighting, Survey
+from tfnb.watch.observers.reducing import content_of
+from tfnb.watch.step import Step
+from tfnb.watch.timeline import Moment, Timeline, size_of
+
+_NO_LIMIT = 1 << 50
+
+
+class Worth(IntEnum):
+    """Why a step is kept. When room runs out, the lowest goes first."""
+
+    SAMPLE = 0
+    SPIKE = 1
+    END = 2  # The first step or the last.
+    FINDING = 3
+
+
+@dataclass(eq=False)
+class _Kept:
+    step: Step
+    group: TrainedGroup
+    worth: Worth
+    size: int
+
+
+class KeptSteps:
+    """`budget` is in bytes. The ends and findings of the latest model are kept even if they exceed it."""
+
+    def __init__(self, paths: Paths, options: Options, budget: int) -> None:
+        self.timelines: dict[TrainedGroup, Timeline] = {}
+        self.names: dict[Key, str] = {}  # Of variables.
+        self._paths, self._options, self._budget = paths, options, budget
+        self._kept: list[_Kept] = []
+
+    def keep(self, moment: Moment, group: TrainedGroup, worth: Worth) -> None:
+        step = moment.kept()
+        trained = (value for key, value in step.values.items() if key in group.variables)
+        kept = _Kept(step, group, worth, size_of(trained) + size_of(step.given))
+        for earlier in (
+            other for other in self._kept if other.group is group and other.step.phase == step.phase
+        ):
+            if earlier.step.index == step.index and earlier.step.number == step.number:
+                earlier.worth = max(earlier.worth, worth)
+                return
+            if earlier.worth == worth == Worth.END and earlier.step.index:  # It is no longer the last.
+                earlier.worth = Worth.SAMPLE
+        self._kept.append(kept)
+        spare = [other for other in reversed(self._kept) if other.worth < Worth.END]
+        spare = [
+            *sorted(spare, key=lambda other: other.worth),
+            *(o for o in self._kept if o.worth >= Worth.END and o.group is not group),
+        ]
+        size = sum(other.size for other in self._kept)
+        for other in spare:
+            if size > self._budget:
+                size -= other.size
+                self._kept.remove(other)
+
+    def numbers(self) -> set[int]:
+        recent = (step for timeline in self.timelines.values() for step in timeline.reachable())
+        return {step.number for step in (*recent, *(kept.step for kept in self._kept))}
+
+    def reopen(self, number: int) -> Recording | None:
+        recorder = Recorder(
+            Recording(replace(self._options, memory=_NO_LIMIT, match=None, first=None, every=1))
+        )
+        moments = sorted(self._moments(number), key=lambda pair: pair[0].step.phase != "train")
+        for moment, group in moments:
+            sighting = Survey.of(moment.step.program, self._paths).sight(moment, math.inf)
+            record_sighting(recorder, self._paths, group, moment.step, sighting)
+            if moment.step.loss is not None:
+                recorder.report(
+                    {group.loss: content_of(moment.step.loss)}, number, "train", recorder.recording.started
+                )
+            recorder.print("", list(self._variables(number, sighting)))
+        recorder.finish()
+        return recorder.recording if moments else None
+
+    def _moments(self, number: int) -> Iterator[tuple[Moment, TrainedGroup]]:
+        kept = [one for one in self._kept if one.step.number == number]
+        yield from ((Moment(one.step, one.step.values, one.step.exact), one.group) for one in kept)
+        for group, timeline in self.timelines.items():
+            step = next((step for step in timeline.reachable() if step.number == number), None)
+            if step and not any(one.group is group and one.step.phase == "train" for one in kept):
+                if moment := timeline.moment(step, step.program.looked_at):
+                    yield moment, group
+                timeline.rest()
+
+    def _variables(self, number: int, sighting: Sighting) -> Iterator[Leaf]:
+        for key, seen in sighting.variables.items():
+            contents = {
+                "weights": map(content_of, seen.weights),
+                "gradients": (pair[0] for pair in seen.gradients),
+            }
+            for label, found in contents.items() if key in self.names else ():
+                if (content := next(found, None)) is not None:
+                    value = content.copy() if hasattr(content, "copy") else content
+                    yield Leaf(
+                        label, value, self.names[key], True, kind="watch", step=number, train_step=number
+                    )
+
+
+def record_sighting(
+    recorder: Recorder, paths: Paths, group: TrainedGroup, step: Step, sighting: Sighting
+) -> None:
+    """Record a step's layers and its batch."""
+    infos = paths.infos(group, list(sighting.layers))
+    recorder.observe(
+        {infos[call.number]: seen for call, seen in sighting.layers.items()}, step.number, step.phase
+    )
+    prefix = "val_" * (step.phase == "validation")
+    batch = {prefix + name + group.suffix: part for name, part in sighting.batch.items()}
+    recorder.report(batch, step.number, step.phase, time.time())

@@ -1,0 +1,149 @@
+"""What is known of each layer, and the path that it goes by, which is that of its weights."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tfnb._tf.layers import layers_within, own_variables
+from tfnb._tf.variables import Key, key_of
+from tfnb.record.layer import LayerInfo
+
+if TYPE_CHECKING:
+    from tfnb.watch.model.ledger import Ledger
+    from tfnb.watch.step import LayerCall
+
+_serials: dict[int, int] = {}  # By the id of each live layer.
+_next_serial = itertools.count().__next__
+
+
+def serial_of(layer: object) -> int:
+    """A number for a layer that, unlike its id, no later layer gets."""
+    if (serial := _serials.get(id(layer))) is None:
+        serial = _serials[id(layer)] = _next_serial()
+        weakref.finalize(layer, _serials.pop, id(layer), None).atexit = False
+    return serial
+
+
+class MovingStatistics(NamedTuple):
+    mean: Key | None
+    variance: Key | None
+    axis: int
+    epsilon: float
+
+
+@dataclass(eq=False)
+class LayerFacts:
+    """A layer as plain data, which does not keep it alive. `read` fills in what it has once it is built."""
+
+    serial: int
+    name: str
+    kind: str
+    builtin: bool
+    activation: str  # The name of the one that it was given.
+    is_cell: bool
+    is_rnn: bool
+    built: bool = False
+    keras_path: str | None = None
+    own: Sequence[Key] = ()  # Its variables,
+    held: frozenset[Key] = frozenset()  # and with those of its sublayers.
+    has_sublayers: bool = False
+    statistics: MovingStatistics | None = None
+
+    @classmethod
+    def of(cls, layer: Any) -> LayerFacts:
+        kind = type(layer)
+        builtin = kind.__module__.startswith(("keras.", "tf_keras.")) and kind.__name__ != "Lambda"
+        activation = getattr(getattr(layer, "activation", None), "__name__", "") if builtin else ""
+        recurrent = hasattr(layer, "state_size"), hasattr(layer, "return_sequences")
+        return cls(serial_of(layer), str(layer.name), kind.__name__, builtin, activation, *recurrent)
+
+    def read(self, layer: Any) -> None:
+        within = layers_within(layer)
+        self.built, self.keras_path, self.has_sublayers = True, getattr(layer, "path", None), len(within) > 1
+        self.own = _keys([layer])
+        self.held = frozenset(_keys(within))
+        if hasattr(layer, "moving_mean") and hasattr(layer, "moving_variance"):
+            axis, epsilon = (
+                int(np.ravel(getattr(layer, "axis", -1))[0]),
+                float(getattr(layer, "epsilon", 1e-3)),
+            )
+            self.statistics = MovingStatistics(
+                key_of(layer.moving_mean), key_of(layer.moving_variance), axis, epsilon
+            )
+
+
+def _keys(layers: Sequence[Any]) -> list[Key]:
+    keys = (key_of(variable) for layer in layers for variable in own_variables(layer))
+    return [key for key in keys if key is not None]
+
+
+class Paths:
+    """Names the layers of one capture."""
+
+    def __init__(self, ledgers: Callable[[], Sequence[Ledger]]) -> None:
+        self._ledgers = ledgers
+        self._known: dict[int, str] = {}  # By serial.
+        self._several = False  # Some step has called more than one model.
+        self._infos: dict[Hashable, LayerInfo] = {}
+        self._taken: set[str] = set()
+
+    def of(self, calls: Sequence[LayerCall[Any]], unwatched_too: bool = False) -> dict[int, str]:
+        """By their numbers, those of a step's calls that are listed. A model is, if it is one of several."""
+        self._several |= len({call.layer.serial for call in calls if _is_model(call)}) > 1
+        paths: dict[int, str | None] = {}
+        for call in calls:
+            above = "" if call.parent is None else paths.get(call.parent.number, "")
+            path = self._known.get(call.layer.serial) or self._find(call, above, unwatched_too)
+            if paths.setdefault(call.number, path) and path:
+                self._known[call.layer.serial] = path
+        return {number: path for number, path in paths.items() if path}
+
+    def forget_models(self) -> None:
+        """The watch is over. Layers keep the paths that they have."""
+        self._ledgers = list
+
+    def infos(self, part: Hashable, calls: Sequence[LayerCall[Any]]) -> dict[int, LayerInfo]:
+        """Tells apart the calls of a layer, within one part of a step and between parts."""
+        found: dict[int, LayerInfo] = {}
+        repeats: dict[int, int] = {}
+        for call in calls:
+            serial = call.layer.serial
+            repeats[serial] = repeats.get(serial, 0) + 1
+            if (key := (part, serial, repeats[serial])) not in self._infos:
+                path = stem = self._known[serial]
+                while path in self._taken:
+                    path = f"{stem}#{int(path.removeprefix(stem)[1:] or 1) + 1}"
+                self._taken.add(path)
+                parent = found.get(call.parent.number) if call.parent else None
+                self._infos[key] = LayerInfo(path, call.layer.kind, parent and parent.path, call.source)
+            found[call.number] = self._infos[key]
+        return found
+
+    def _find(self, call: LayerCall[Any], above: str | None, unwatched_too: bool) -> str | None:
+        """None for a layer that is not watched or is an RNN's cell, and "" for a sole model."""
+        layer, ledgers = call.layer, self._ledgers()
+        if call.parent and layer.is_cell and call.parent.layer.is_rnn:
+            return None
+        if _is_model(call) and (unwatched_too or any(ledger.serial == layer.serial for ledger in ledgers)):
+            return layer.name if self._several else ""
+        if (above is None or call.parent is None) and not unwatched_too:
+            if not any(layer.serial in ledger.layers or ledger.has_any(layer.held) for ledger in ledgers):
+                return None
+        names = (ledger.name_of(key) for key in layer.own for ledger in ledgers)
+        if (name := next(filter(None, names), None)) and "/" in name:
+            stem, at, model = name.partition("@")
+            return stem.rpartition("/")[0] + at + model
+        if path := layer.keras_path:
+            roots = [ledger.name for ledger in ledgers] + [call.scope.partition("/")[0]] * unwatched_too
+            return path.removeprefix(next((f"{root}/" for root in roots if path.startswith(f"{root}/")), ""))
+        return f"{above}/{layer.name}" if above else layer.name
+
+
+def _is_model(call: LayerCall[Any]) -> bool:
+    return call.parent is None and call.layer.has_sublayers

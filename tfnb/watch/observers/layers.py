@@ -1,0 +1,305 @@
+"""Takes a sample: what a copy shows of a step's batch, its layers and its gradients, and the evidence in that.
+
+Each tensor is measured as the copy makes it, so a sample never holds all layers at once.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfnb._tf.layers import unrecorded
+from tfnb._tf.steps import shape_of, view_of
+from tfnb._tf.variables import Key
+from tfnb.diagnose.findings import anatomy
+from tfnb.diagnose.findings.evidence import InputScale, Normalisation, OutputVsTarget, Sample, Units
+from tfnb.diagnose.findings.flows import LayerFlow, Where, Wiring, plain, upstream
+from tfnb.record.layer import Aspect
+from tfnb.record.leaf import Content
+from tfnb.record.retention import SMALL_BYTES
+from tfnb.stats import Stats
+from tfnb.watch.copies import Copy, Plan
+from tfnb.watch.model.layers import Paths
+from tfnb.watch.observers import measuring
+from tfnb.watch.observers.reducing import content_of, near, reduced, statistics
+from tfnb.watch.observers.wiring import flows_of, layer_flow
+from tfnb.watch.step import LayerCall, Program, Tensor, Value, Values
+from tfnb.watch.timeline import Moment, size_of
+
+MOST_CALLS = 8  # Of one layer in one step. So many inputs are listed too, and so many updates of a variable.
+
+_ASPECTS: dict[anatomy.Curve, Aspect] = {
+    "relu": "dead",
+    "fading": "dead",
+    "elu": "saturated",
+    "sigmoid": "saturated",
+    "tanh": "saturated",
+}
+
+
+@dataclass
+class VariableSeen:
+    """One variable in one step. There is an entry in each list for each backward pass."""
+
+    weights: list[Value] = field(default_factory=list)
+    gradients: list[tuple[Content, Stats]] = field(default_factory=list)
+    passes: int = 0
+
+
+@dataclass
+class Sighting:
+    """What one look has shown. A copy that could not run every op has left some of it out."""
+
+    layers: dict[LayerCall[Tensor], dict[Aspect, Content]]
+    batch: dict[str, Content]  # By the names of its parts in the history.
+    variables: dict[Key, VariableSeen]
+    losses: list[float]  # In the order of the program's.
+    evidence: Sample | None
+    copy: Copy
+
+    @property
+    def is_finite(self) -> bool:
+        gradients = (stats for seen in self.variables.values() for _, stats in seen.gradients)
+        return bool(np.isfinite(self.losses).all()) and all(
+            stats.first_nonfinite is None for stats in gradients
+        )
+
+
+class Survey:
+    """What to look at in one program."""
+
+    def __init__(self, program: Program, paths: Paths, unwatched_too: bool = False) -> None:
+        backwards = [backward for backward in program.backwards if backward.replica == 0]
+        calls = [call for call in program.calls if call.output is not None]
+        targets = [
+            target for backward in backwards for target in backward.targets if target in program.makers
+        ]
+        tensors = [*targets, *(tensor for call in calls for tensor in (*call.inputs, call.output) if tensor)]
+        flows, named, repeats = (
+            flows_of(program, tensors),
+            paths.of(program.calls, unwatched_too),
+            Counter[int](),
+        )
+        at_layers = {
+            number: tensor
+            for backward in reversed(backwards)
+            for number, tensor in backward.at_layers.items()
+        }
+        self._stages: dict[LayerFlow, LayerCall[Tensor]] = {}
+        for call in calls:
+            repeats[call.layer.serial] += 1
+            if call.number in named and repeats[call.layer.serial] <= MOST_CALLS:
+                self._stages[layer_flow(call, named[call.number], flows, call.number in at_layers)] = call
+        trained = {key for backward in backwards for key in backward.gradients} or set(program.variables)
+        wiring = Wiring(
+            list(flows.values()), list(self._stages), [flows[target] for target in targets], trained
+        )
+        self.uses = anatomy.uses(wiring)
+        self._activations, self._feeds = anatomy.activations(wiring), anatomy.feeds(wiring)
+        self._meetings, self._backbone = anatomy.meetings(wiring), anatomy.backbone(wiring)
+        self._norms = [
+            stage for stage, call in self._stages.items() if call.layer.statistics and stage.inputs
+        ]
+        self._gradients = {
+            stage: at_layers[call.number] for stage, call in self._stages.items() if stage.reached
+        }
+
+        fed = wiring.hidden | upstream(flows[tensor] for call in calls for tensor in call.inputs)
+        self.inputs = [place for place, tensor in enumerate(program.batch) if flows[tensor] in fed]
+        labels = [
+            tensor for tensor in program.batch if flows[tensor] not in fed and flows[tensor] in wiring.needed
+        ]
+        self._batch = dict(
+            [*numbered("inputs", [program.batch[n] for n in self.inputs]), *numbered("labels", labels)]
+        )
+        self._losses = list(program.losses.values())
+        self._weights = {tensor: key for backward in backwards for key, tensor in backward.weights.items()}
+        self._of_variables = defaultdict[Tensor, list[Key]](list)
+        for key, gradient in (
+            pair for backward in backwards for pair in backward.gradients.items() if pair[1]
+        ):
+            self._of_variables[gradient].append(key)  # type: ignore[index]
+        self._recorded = {
+            *self._batch.values(),
+            *(stage.output.tensor for stage in self._stages),
+            *self._gradients.values(),
+        }
+        self._measures = defaultdict[Tensor, list[tuple[Hashable, Callable[[Value], Any]]]](list)
+        for tensor, subject, measure in self._wanted_measures():
+            self._measures[tensor].append((subject, measure))
+        self._plan = Plan(program, [*self._recorded, *self._measures, *self._weights, *self._of_variables])
+
+    @classmethod
+    def of(cls, program: Program, paths: Paths, unwatched_too: bool = False) -> Survey:
+        """It is made once for each program."""
+        if cls not in program.derived:
+            program.derived[cls] = cls(program, paths, unwatched_too)
+        return program.derived[cls]  # type: ignore[no-any-return]
+
+    def sight(self, moment: Moment, room: float) -> Sighting:
+        """Values are kept of small tensors, and of as many others as fit in `room` bytes."""
+        contents, measured, variables = (
+            _Contents(room),
+            dict[Hashable, Any](),
+            defaultdict[Key, VariableSeen](VariableSeen),
+        )
+
+        def seen(tensor: Tensor, value: Value) -> None:
+            if tensor in self._recorded:
+                contents.add(tensor, value)
+            for subject, measure in self._measures.get(tensor, ()):
+                measured[subject] = measure(value)
+            if tensor in self._weights:
+                (variable := variables[self._weights[tensor]]).passes += 1
+                variable.weights += [value] * (variable.passes <= MOST_CALLS + 1)
+            for key in self._of_variables.get(tensor, ()):
+                if len(gradients := variables[key].gradients) < MOST_CALLS:
+                    gradients.append((content := content_of(value), statistics(content)))
+
+        with unrecorded():
+            (copy := Copy.of(moment.step, moment.values)).run(self._plan, seen)
+            kept = contents.settled()
+            layers = dict(self._layers(kept, measured))
+            complete = len(kept) == len(self._recorded) and all(
+                s in measured for m in self._measures.values() for s, _ in m
+            )
+            evidence = self._evidence(moment, measured, layers) if complete else None
+        losses = [
+            sum(measured[share] for share in shares)
+            for shares in self._losses
+            if {*shares} <= measured.keys()
+        ]
+        batch = {name: kept[tensor] for name, tensor in self._batch.items() if tensor in kept}
+        return Sighting(layers, batch, dict(variables), losses, evidence, copy)
+
+    def _wanted_measures(self) -> Iterator[tuple[Tensor, Hashable, Callable[[Value], Any]]]:
+        for activation in self._activations:
+            yield activation.flow.tensor, activation, partial(_units, activation)
+        for feed in self._feeds:
+            yield feed.flow.tensor, feed, partial(_scale, feed)
+        for stage in self._norms:
+            statistics = self._stages[stage].layer.statistics
+            assert statistics is not None
+            yield stage.inputs[0].tensor, stage, partial(measuring.moments, axis=statistics.axis)
+        for meeting in self._meetings:
+            yield meeting.operand.tensor, (meeting, "shape"), shape_of
+            yield from ((flow.tensor, flow, _itself) for flow in (meeting.output, meeting.target))
+        for share in (share for shares in self._losses for share in shares):
+            yield share, share, lambda value: float(np.mean(view_of(value), dtype=np.float64))
+
+    def _layers(
+        self, kept: dict[Tensor, Content], measured: dict[Hashable, Any]
+    ) -> Iterator[tuple[LayerCall[Tensor], dict[Aspect, Content]]]:
+        units = {plain(part.flow): measured[part] for part in self._activations if part in measured}
+        for stage, call in self._stages.items():
+            if stage.output.tensor in kept:
+                seen: dict[Aspect, Content] = {"output": kept[stage.output.tensor]}
+                if (gradient := self._gradients.get(stage)) in kept:
+                    seen["gradient"] = kept[gradient]
+                if (own := units.get(plain(stage.output))) and own.curve in _ASPECTS:
+                    seen[_ASPECTS[own.curve]] = np.asarray(own.stuck)
+                yield call, seen
+
+    def _evidence(
+        self,
+        moment: Moment,
+        measured: dict[Hashable, Any],
+        layers: dict[LayerCall[Tensor], dict[Aspect, Content]],
+    ) -> Sample:
+        norms = (
+            _normalisation(stage, self._stages[stage], measured[stage], moment.values)
+            for stage in self._norms
+        )
+        return Sample(
+            moment.step.number,
+            list({plain(part.flow): measured[part] for part in self._activations}.values()),
+            [measured[feed] for feed in self._feeds],
+            list(filter(None, norms)),
+            [
+                _fit(meeting, measured[meeting.output], measured[meeting.target], measured[meeting, "shape"])
+                for meeting in self._meetings
+            ],
+            [
+                (Where(stage.path, stage.source), _norm(layers[self._stages[stage]]["gradient"]))
+                for stage in self._backbone
+            ],
+        )
+
+
+class _Contents:
+    """Keeps the smallest tensors whole, as far as they fit, and statistics and a sketch of the others."""
+
+    def __init__(self, room: float) -> None:
+        self._room, self._held = room, 0
+        self._largest: list[tuple[int, int, Tensor]] = []  # A heap.
+        self._whole: dict[Tensor, Value] = {}
+        self._reduced: dict[Tensor, Content] = {}
+
+    def add(self, tensor: Tensor, value: Value) -> None:
+        self._whole[tensor], size = value, size_of([value])
+        self._held += size
+        if size > SMALL_BYTES:
+            heapq.heappush(self._largest, (-size, id(tensor), tensor))
+        while self._held > self._room and self._largest:
+            negated, _, largest = heapq.heappop(self._largest)
+            self._held += negated
+            [self._reduced[largest]] = reduced([near(self._whole.pop(largest))])
+
+    def settled(self) -> dict[Tensor, Content]:
+        return self._reduced | {tensor: np.array(view_of(value)) for tensor, value in self._whole.items()}
+
+
+def numbered(name: str, things: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """`inputs`, `inputs#2` and so on. A model that is called for each move of an episode has too many."""
+    return (
+        (name if nth == 1 else f"{name}#{nth}", thing) for nth, thing in enumerate(things[:MOST_CALLS], 1)
+    )
+
+
+def _itself(value: Value) -> Value:
+    return value
+
+
+def _units(part: anatomy.Activation, tensor: Value) -> Units:
+    rows, flat = measuring.flat_shares(tensor, part.curve)
+    roles = part.final, part.gate, part.essential, part.learnt
+    return Units(part.curve, part.where, *roles, rows, flat.astype(np.float32))
+
+
+def _norm(content: Content) -> float:
+    stats = statistics(content)
+    return float(np.hypot(stats.mean, stats.std) * np.sqrt(stats.size))
+
+
+def _scale(feed: anatomy.FirstInput, tensor: Value) -> InputScale:
+    means, variances = measuring.moments(tensor)
+    return InputScale(feed.where, feed.normalised, *measuring.extremes(tensor), means, np.sqrt(variances))
+
+
+@np.errstate(all="ignore")
+def _normalisation(
+    stage: LayerFlow, call: LayerCall[Any], moments: Any, values: Values
+) -> Normalisation | None:
+    moving, outermost, (mean, variance) = call.layer.statistics, call, moments
+    if moving is None or moving.mean not in values or moving.variance not in values:
+        return None
+    while outermost.parent is not None:
+        outermost = outermost.parent
+    moving_mean, moving_variance = (np.ravel(view_of(values[key])) for key in (moving.mean, moving.variance))
+    stretch = np.sqrt((variance + moving.epsilon) / (moving_variance + moving.epsilon))
+    shift = (mean - moving_mean) / np.sqrt(moving_variance + moving.epsilon)
+    distance = float(np.median(np.hypot(np.log(stretch), shift)))
+    initial = not moving_mean.any() and bool((moving_variance == 1).all())
+    return Normalisation(
+        Where(stage.path, stage.source), call.training, outermost.training is call.training, initial, distance
+    )
+
+
+def _fit(meeting: anatomy.LossInputs, output: Value, target: Value, shape: tuple[int, ...]) -> OutputVsTarget:
+    return OutputVsTarget.of(meeting, *measuring.heads(output, target), (shape, shape_of(target)))

@@ -1,0 +1,73 @@
+"""Records each batch's own loss. It is put aside as its step ends, and read later, so that no step waits."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfnb._tf.variables import handle_of, read_handles
+from tfnb.diagnose.findings.evidence import TrainedGroup
+from tfnb.record.recorder import Recorder
+from tfnb.runtimes.history import aside
+from tfnb.watch.step import Step, Update, Value
+
+_PENDING_SECONDS = 0.2
+_PRECISION = 0.01  # Of a loss that is worked out from a running total.
+
+
+class BatchLosses:
+    def __init__(self, recorder: Recorder, group_of: Callable[[Update, int], TrainedGroup]) -> None:
+        self._recorder, self._group_of = recorder, group_of
+        self._pending: deque[tuple[Step, Update, Sequence[Value], float]] = deque()
+        self._lock, self._due = threading.RLock(), 0.0
+        self._latest: dict[str, int] = {}  # The step of each series' last record.
+
+    def add(self, step: Step, update: Update, shares: Sequence[Value]) -> None:
+        """`shares` are those of the replicas."""
+        self._pending.append((step, update, list(map(aside, shares)), now := time.time()))
+        if now >= self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            self._due = time.time() + _PENDING_SECONDS
+            while self._pending:
+                step, update, shares, when = self._pending.popleft()
+                loss = sum(map(_mean, shares))
+                if step.loss is None or math.isfinite(step.loss):
+                    step.loss = loss if step.loss is None or not math.isfinite(loss) else step.loss
+                if self._latest.get(name := self._group_of(update, step.number).loss) != step.number:
+                    self._latest[name] = step.number
+                    self._recorder.report({name: np.asarray(loss, np.float32)}, step.number, "train", when)
+
+
+class RunningTotal:
+    """Keras adds each loss to a total. Where no twin may return the loss, it is what that total gains."""
+
+    def __init__(self, model: Any) -> None:
+        tracker = next((metric for metric in model.metrics if metric.name == "loss"), None)
+        parts = (handle_of(getattr(tracker, name, None)) for name in ("total", "count"))
+        self._handles = {place: handle for place, handle in enumerate(parts) if handle is not None}
+        self._before = self._read()
+
+    def gain(self) -> float | None:
+        """The mean loss since this object was made. None once the total is too large to show it."""
+        if len(before := self._before) < 2:
+            return None
+        total, count = (now - then for now, then in zip(self._read(), before, strict=True))
+        too_coarse = np.spacing(np.float32(abs(before[0]))) > _PRECISION * abs(total)
+        return total / count if count > 0 and math.isfinite(before[0]) and not too_coarse else None
+
+    def _read(self) -> list[float]:
+        return [float(value) for value in read_handles(self._handles).values()]
+
+
+def _mean(share: Value) -> float:
+    array = np.asarray(share)
+    return float(array if array.ndim == 0 else array.mean(dtype=np.float64))

@@ -1,0 +1,370 @@
+"""Traces a NaN, a bad index or an error to the op where it began, by following a copy of the step."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tfnb._tf.frames import instances
+from tfnb._tf.keras import Data
+from tfnb._tf.layers import sublayers, unrecorded
+from tfnb._tf.steps import is_remote, said_by, shape_of, view_of
+from tfnb._tf.variables import keras_classes, uid
+from tfnb.diagnose.origins import blame, wording
+from tfnb.diagnose.origins.blame import (
+    STEEP,
+    Array,
+    Execution,
+    Lookup,
+    Place,
+    Site,
+    Tracer,
+    origin_of,
+    replica_in,
+)
+from tfnb.diagnose.origins.facts import StepFacts
+from tfnb.record.finding import Finding
+from tfnb.runtimes.keras import PACKAGES
+from tfnb.source.stacks import nearest
+from tfnb.watch.copies import CHECKS, LOOKUPS, Copy, Plan, plan_of
+from tfnb.watch.step import FLOATS, Op, Program, Step, Tensor, Value, Values
+from tfnb.watch.timeline import Moment
+
+MOST_BYTES = 2 << 30  # Every tensor of the step is kept until its end.
+MOST_SECONDS = 60
+
+_TOO_LARGE = f"To follow the step further would take over {MOST_BYTES >> 30} GiB or {MOST_SECONDS} s. Try a smaller batch."
+_NO_RECURRENCE = "It did not recur when the step was replayed op by op, where rounding may differ."
+_OTHER_DRAWS = "It did not recur when the step was replayed with other random numbers."
+_GAPS = "It did not recur when the step was replayed, in which {} could not be run as it had been."
+_UNSEEN = "It came from outside the tape, where tfnb did not see it made."
+
+
+class _TooLarge(Exception):
+    """The step needs more memory or time than a replay may take."""
+
+
+class Replay:
+    """A copy of a step with every tensor kept, and with the blame for each NaN and infinity."""
+
+    def __init__(self, moment: Moment, wanted: Sequence[Tensor], data: Data, evaluation: str = "") -> None:
+        self.step, self.program = moment.step, moment.step.program
+        self.values: dict[Tensor, blame.Value] = {}  # Of those that were `wanted`.
+        self.executions: list[tuple[Op, Execution]] = []
+        self.failure: tuple[Op, Execution, str] | None = None  # The first op that was refused.
+        self.overruns: list[Lookup] = []
+        self.cut_short = False
+        self._tracer, self._blames = Tracer(), dict[int, blame.Value]()  # By the numbers of eager tensors.
+        self._pushed: dict[int, tuple[blame.Value, blame.Value]] = {}  # A list's rest and last, by its id.
+        self._batch: dict[Tensor, Array] = {}
+        self._bytes, self._deadline = 0, time.monotonic() + MOST_SECONDS
+        self.copy = Copy.of(moment.step, moment.values, self)
+        try:
+            with unrecorded():
+                self.copy.run(Plan(self.program, wanted), self._seen)
+        except _TooLarge:
+            self.cut_short = True
+        self.facts = facts_of(self.step.number, self._shares(), data, evaluation)
+
+    def given(self, known: dict[Tensor, Value]) -> None:
+        for tensor in self.program.batch:
+            if (array := view_of(known.get(tensor))) is not None:
+                self._batch[tensor] = np.array(array)
+                self._blames[uid(known[tensor])] = self._tracer.given(self._batch[tensor], "input")
+
+    def ran(self, op: Op, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        if op.type != "Const" and all(value is None or uid(value) in self._blames for value in outputs):
+            return  # It is the batch, or a variable's value that has been read or written before.
+        execution = self._execution(op, () if op.type == "ReadVariableOp" else inputs)
+        if op.type == "TensorListPopBack" and (parts := self._pushed.get(id(execution.inputs[0]))):
+            made = list(parts)  # So a loop's gradient meets the forward tensors.
+        else:
+            arrays = list(map(view_of, outputs))
+            made = self._tracer.ran(execution, arrays)
+            self._bytes += sum(
+                array.nbytes for array in arrays if array is not None and op.type != "ReadVariableOp"
+            )
+        if op.type == "TensorListPushBack":
+            self._pushed[id(made[0])] = execution.inputs[0], execution.inputs[1]
+        self._blames.update(
+            (uid(value), one) for value, one in zip(outputs, made, strict=True) if value is not None
+        )
+        if self._bytes > MOST_BYTES or time.monotonic() > self._deadline:
+            raise _TooLarge
+
+    def failed(self, op: Op, inputs: Sequence[Value], error: Exception) -> None:
+        execution = self._execution(op, inputs)
+        self.failure = self.failure or (op, execution, said_by(error))
+
+    def out_of_range(self, of_labels: bool | None = None) -> Finding | None:
+        lookups = (lookup for lookup in self.overruns if of_labels in (None, lookup.of_labels))
+        return next(filter(None, (wording.out_of_range(lookup, self.facts) for lookup in lookups)), None)
+
+    def non_finite(self, losses: Sequence[Tensor], others: Sequence[Tensor]) -> Finding | None:
+        """The origin of what is not finite in `losses` or, if those are finite, in `others`."""
+        if label := self.out_of_range(of_labels=True):  # Where such a label raises no error, it gives a NaN.
+            return label
+        bad = [self.values[tensor] for tensor in losses if tensor in self.values]
+        if not (in_loss := any(value.culprits for value in bad)):
+            bad = [self.values[tensor] for tensor in others if tensor in self.values]
+        if self.cut_short or self.copy.gaps:  # A NaN in the batch needs no replay.
+            bad += [value for value in self._blames.values() if value.role == "input" and value.nan]
+        culprit = origin_of(bad)
+        return culprit and wording.non_finite(culprit, self.facts, in_loss, any(value.nan for value in bad))
+
+    def unexplained(self) -> Finding:
+        """For a step that was seen to be bad, and in whose copy nothing was."""
+        why = _UNSEEN if self.program.eager else _NO_RECURRENCE if self.copy.exact else _OTHER_DRAWS
+        why = _TOO_LARGE if self.cut_short else _GAPS.format(self.copy.gaps[0]) if self.copy.gaps else why
+        return wording.not_recurring(self.facts, why)
+
+    def spoilt_by_update(self, after: Values) -> Finding | None:
+        """For weights that are not finite after a step whose gradients were."""
+        reads = {
+            op.inputs[0].variable: op.site
+            for op in reversed(self.program.ops)
+            if op.inputs and op.site.scope and not op.site.backward
+        }
+        values = [self._tracer.given(view_of(value), "update") for value in after.values()]
+        for key, value in zip(after, values, strict=True):
+            value.maker = Execution("ReadVariableOp", [], Place(reads[key].scope if key in reads else ""))
+        culprit = origin_of(values)
+        return culprit and wording.non_finite(culprit, self.facts, False, False)
+
+    def release(self) -> None:
+        self._tracer.release()
+
+    def _seen(self, tensor: Tensor, value: Value) -> None:
+        if not (
+            tensor in self.values and self.values[tensor].culprits
+        ):  # In a loop, the first bad turn counts.
+            self.values[tensor] = self._blame(value)
+
+    def _execution(self, op: Op, inputs: Sequence[Value]) -> Execution:
+        self.executions.append((op, execution := Execution(op.type, list(map(self._blame, inputs)), op.site)))
+        if not op.site.backward and (lookup := Lookup.of(execution)) and _overruns(lookup):
+            self.overruns.append(lookup)
+        return execution
+
+    def _blame(self, value: Value) -> blame.Value:
+        if value is None:
+            return blame.Value(None)
+        if uid(value) not in self._blames:
+            self._blames[uid(value)] = self._tracer.given(view_of(value), "constant")
+        return self._blames[uid(value)]
+
+    def _shares(self) -> list[list[Array]]:
+        """The batch of each replica. A strategy puts the ops of each but the first in a name scope."""
+        replicas = dict.fromkeys(self._batch, 0)
+        for op in self.program.ops:
+            for tensor in filter(replicas.__contains__, op.inputs):
+                replicas[tensor] = max(replicas[tensor], replica_in(op.site.scope))
+        shares = [
+            [self._batch[t] for t in replicas if replicas[t] == n] for n in sorted(set(replicas.values()))
+        ]
+        forms = {tuple(part.shape[1:] if part.ndim else None for part in share) for share in shares}
+        return shares if len(forms) == 1 and None not in forms.pop() else [list(self._batch.values())]
+
+
+@contextmanager
+def replayed(moment: Moment, wanted: Sequence[Tensor], data: Data, evaluation: str = "") -> Iterator[Replay]:
+    program = moment.step.program
+    # These may be to blame though no gradient reads them: a `where` leaves them out of the result alone.
+    steep = [op.outputs[0] for op in program.ops if op.type in STEEP and op.outputs and not op.site.backward]
+    upstream = program.upstream(wanted)
+    replay = Replay(
+        moment,
+        [*wanted, *(t for t in steep if not upstream.isdisjoint(program.makers[t].inputs))],
+        data,
+        evaluation,
+    )
+    try:
+        yield replay
+    finally:
+        replay.release()
+
+
+def failure_of(
+    moment: Moment, earlier: Sequence[Step], error: Any, data: Data, evaluation: str = ""
+) -> Finding:
+    """For a step that raised. `earlier` are the steps just before it."""
+    program = moment.step.program
+    failed = program.failed
+    wanted = failed.inputs if failed else [tensor for op in program.ops for tensor in op.outputs]
+    with replayed(
+        moment, [tensor for tensor in wanted if tensor.variable is None], data, evaluation
+    ) as replay:
+        if failed is not None:
+            values = [
+                replay.values.get(t) or blame.Value(view_of(moment.values.get(t.variable or -1)))
+                for t in failed.inputs
+            ]
+            replay.failure = failed, Execution(failed.type, values, failed.site), said_by(error)
+            replay.overruns += filter(None, [Lookup.of(replay.failure[1])])
+        if replay.failure is None:
+            gap = (
+                "It could not be followed to its op."
+                if replay.cut_short or replay.copy.gaps
+                else "It did not recur when the step was replayed op by op."
+            )
+            return wording.step_failed(f"{said_by(error)} {gap}", replay.facts, Place(source=nearest()))
+        if found := replay.out_of_range():
+            return found
+        op, execution, said = replay.failure
+        alike = [step for step in earlier if _batch_shapes(step) == _batch_shapes(earlier[-1])]
+        since = next(
+            (
+                later.number
+                for step, later in zip(earlier[-2::-1], earlier[::-1], strict=False)
+                if step not in alike
+            ),
+            earlier[0].number if earlier else 0,
+        )
+        before = (
+            _shapes_before(Moment(earlier[-1], earlier[-1].values | moment.values, False), op)
+            if earlier
+            else None
+        )
+        return wording.op_error(execution, said, replay.facts, before, since)
+
+
+def checked_tensors(program: Program) -> list[Tensor]:
+    """What the user's own checks of numerics look at, in a step that one of them may have stopped."""
+    checks = [op for op in program.ops if op.type in CHECKS]
+    return [
+        tensor
+        for op in [*checks, *filter(None, [program.failed])]
+        for tensor in op.inputs
+        if tensor.dtype in FLOATS
+    ]
+
+
+class IndexScreen:
+    """Finds the steps whose indices may be out of range where XLA or a GPU lets that pass without a trace.
+
+    Only a batch that has a larger or a smaller number than all before it is followed to its lookups. Of `n`
+    batches, about `2 ln n` are.
+    """
+
+    def __init__(self, program: Program, lenient: bool) -> None:
+        holders = [op for op in program.ops if lenient and any(map(_is_lookup, op.within()))]
+        indices = program.upstream(t for op in holders for t in (op.inputs if op.blocks else op.inputs[1:2]))
+        batch = set(program.batch) & indices
+        self._ranges = {
+            place: [math.inf, -math.inf] for place, tensor in enumerate(program.given) if tensor in batch
+        }
+        self._wanted = [tensor for op in holders for tensor in op.outputs]
+
+    @classmethod
+    def of(cls, step: Step, values: Values) -> IndexScreen:
+        """It is made once for each program."""
+        if cls not in (program := step.program).derived:
+            remote = any(is_remote(getattr(handle, "device", "/device:CPU:0")) for handle in values.values())
+            program.derived[cls] = cls(program, program.compiled or remote)
+        return program.derived[cls]  # type: ignore[no-any-return]
+
+    def is_new(self, step: Step) -> bool:
+        new = False
+        for place, limits in self._ranges.items():
+            if (array := np.asarray(step.given[place])).size and array.dtype.kind in "iuf":
+                low, high = array.min(), array.max()
+                if low < limits[0] or high > limits[1]:
+                    limits[:], new = (min(low, limits[0]), max(high, limits[1])), True
+        return new
+
+    def overruns(self, moment: Moment) -> bool:
+        with unrecorded():
+            (copy := Copy.of(moment.step, moment.values)).run(plan_of(moment.step.program, self._wanted))
+        return copy.overran
+
+    def finding(self, moment: Moment, data: Data, evaluation: str = "") -> Finding | None:
+        lookups = [
+            tensor
+            for op in moment.step.program.ops
+            if any(map(_is_lookup, op.within()))
+            for tensor in op.outputs
+        ]
+        with replayed(moment, lookups, data, evaluation) as replay:
+            return replay.out_of_range()
+
+
+def facts_of(number: int, shares: Sequence[Sequence[Array]], data: Data, evaluation: str = "") -> StepFacts:
+    arrays = {}
+    for name, given in data.arrays.items():
+        with suppress(ValueError, TypeError):  # It is ragged, or sparse.
+            arrays[name] = np.asarray(given)
+    layers = cache(lambda: instances(*keras_classes("layers.Layer", packages=PACKAGES)))
+    return StepFacts(
+        number, shares or [[]], lambda site: _layer_at(site, layers()), arrays, data.first_row, evaluation
+    )
+
+
+def _is_lookup(op: Op) -> bool:
+    return (
+        op.type in LOOKUPS
+        and (op.type == "ResourceGather" or op.inputs[0].dtype in FLOATS)
+        and not op.site.backward
+    )
+
+
+def _overruns(lookup: Lookup) -> bool:
+    return bool(((lookup.indices < 0) | (lookup.indices >= lookup.limit)).any())
+
+
+def _batch_shapes(step: Step) -> list[tuple[int, ...]]:
+    given = dict(zip(step.program.given, step.given, strict=False))
+    return [shape_of(given[tensor]) for tensor in step.program.batch if given.get(tensor) is not None]
+
+
+def _shapes_before(moment: Moment, failed: Op) -> wording.Shapes | None:
+    """What the op that has failed was given in the step before, which may have had another trace."""
+
+    def name(op: Op) -> object:
+        return op.site if op.node is None else [link.name for link in op.node.chain]
+
+    alike = [
+        op
+        for op in moment.step.program.ops
+        if any(o.type == failed.type and name(o) == name(failed) for o in op.within())
+    ]
+    with replayed(moment, [tensor for op in alike for tensor in op.outputs], Data()) as replay:
+        found = (
+            execution
+            for op, execution in replay.executions
+            if op.type == failed.type and name(op) == name(failed)
+        )
+        return next(map(wording.shapes_of, found), None)
+
+
+def _layer_at(site: Site, layers: list[Any]) -> str | None:
+    """The path of the innermost layer that a scope names. TensorFlow may have added a number to each name."""
+    parts = [
+        part for part in site.scope.split("/") if not re.fullmatch(r"gradient_tape|replica_\d+(_\d+)?", part)
+    ]
+    chains = [
+        _descend([root], parts[start + 1 :], exact=root.name == part)
+        for start, part in enumerate(parts)
+        for root in _named(layers, part, True)
+    ]
+    if not (chain := max(chains, key=len, default=[])) or (len(chain) == 1 and sublayers(chain[0])):
+        return None
+    path = getattr(chain[-1], "path", None) or "/".join(layer.name for layer in chain)
+    return str(path.removeprefix(f"{chain[0].name}/"))
+
+
+def _descend(chain: list[Any], parts: list[str], exact: bool) -> list[Any]:
+    for part in parts:
+        chain += _named(sublayers(chain[-1]), part, exact)[:1]
+    return chain
+
+
+def _named(layers: list[Any], scope: str, exact_first: bool) -> list[Any]:
+    names = [scope, re.sub(r"_\d+$", "", scope)][:: 1 if exact_first else -1]
+    return [layer for name in names for layer in layers if getattr(layer, "name", None) == name]

@@ -1,0 +1,179 @@
+"""Records the weights, gradients and update ratios of the steps that are looked at, and closes each account."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfnb._tf.variables import Key
+from tfnb.diagnose.findings.evidence import Model, Move, Variable
+from tfnb.diagnose.training import Change, Role, columns_alike, outcomes
+from tfnb.probes.values import detached
+from tfnb.record.leaf import Content, Leaf, Reduced
+from tfnb.record.recorder import Recorder
+from tfnb.record.verdicts import BadGradient
+from tfnb.stats import Stats
+from tfnb.watch.model.ledger import Ledger, VariableAccount
+from tfnb.watch.observers.layers import MOST_CALLS, VariableSeen
+from tfnb.watch.observers.reducing import content_of, near, update_ratios
+from tfnb.watch.step import Update, Value, Values
+
+_MEANT_TO_TRAIN: tuple[Role, ...] = ("trainable", "unlisted")
+
+
+class Tally:
+    """How many steps and how many gradients each variable has had, from how often each update was made."""
+
+    def __init__(self, updates: Mapping[Update, int]) -> None:
+        self.steps, self.gradients = Counter[Key](), Counter[Key]()
+        for update, count in updates.items():
+            self.steps.update(dict.fromkeys(update.variables, count))
+            if not update.hidden:
+                self.gradients.update(dict.fromkeys({*update.variables} - {*update.disconnected}, count))
+
+
+def note_update(ledger: Ledger, update: Update) -> None:
+    """What can be told of its gradients without a look."""
+    disconnected = set(update.disconnected)
+    for key in update.variables:
+        if (account := ledger.variables.get(key)) is not None and account.gradient == "unseen":
+            account.gradient = "none" if key in disconnected else "hidden"
+
+
+def record_step(
+    recorder: Recorder,
+    ledger: Ledger,
+    number: int,
+    tally: Tally,
+    seen: Mapping[Key, VariableSeen],
+    after: Values,
+    is_sample: bool,
+) -> None:
+    """`tally` counts up to this step. Only a step on the schedule `is_sample` for the findings."""
+    leaves: list[Leaf] = []
+    for key, account in ledger.variables.items():
+        if key not in seen:
+            continue
+        weights, gradients = [*seen[key].weights, after.get(key)], seen[key].gradients
+        steps, shown = tally.steps[key] + account.extra, tally.gradients[key] + account.extra
+        for nth in range(min(seen[key].passes, MOST_CALLS)):
+            own = [_leaf(ledger, account, "weights", steps + nth, steps + nth, content_of(weights[nth]))]
+            size = math.nan
+            if nth < len(gradients) and _fits(gradients[nth][0], account):
+                content, stats = gradients[nth]
+                size = _note_gradient(ledger, account, steps + nth, stats)
+                own.append(
+                    replace(
+                        _leaf(ledger, account, "gradients", shown + nth, steps + nth, content), stats=stats
+                    )
+                )
+            ratio = _ratio(account, weights[nth], weights[nth + 1])
+            if ratio is not None:
+                own.append(
+                    _leaf(
+                        ledger,
+                        account,
+                        "update_ratio",
+                        steps + nth - account.unrated,
+                        steps + nth,
+                        np.asarray(ratio),
+                    )
+                )
+            if is_sample and nth < len(gradients):
+                account.moves.append(Move(number, size, -1 if ratio is None else ratio))
+            if account.records < (recorder.options.first or math.inf):
+                leaves += (replace(leaf, train_step=number) for leaf in own)
+            account.records += 1
+    if leaves:
+        recorder.print("", leaves)
+
+
+def close(recorder: Recorder, ledger: Ledger, tally: Tally) -> Model:
+    """Record the final weights, and say what became of each variable. One with no step counts as having one."""
+    for key, account in ledger.variables.items():
+        account.steps = max(tally.steps[key] + account.extra, 0)
+        account.gradients = max(tally.gradients[key] + account.extra, 0) if tally.gradients[key] else 0
+    steps = max((account.steps for account in ledger.variables.values()), default=0)
+    changes, leaves = dict[Key, Change](), list[Leaf]()
+    for key, account in ledger.variables.items():
+        if account.start is None or (final := account.value()) is None:
+            continue
+        if account.steps or account.role in _MEANT_TO_TRAIN:
+            leaves += _final_leaves(recorder, ledger, account, final, max(steps, 1))
+        if not (ledger.missed_forward_pass and steps <= 1 and account.role == "statistic"):
+            changes[key] = Change(account.name, account.role, account.start, final, account.gradient)
+    if leaves:
+        recorder.print("", leaves)
+    variables = [
+        Variable(
+            *(key, change.name, change.role, change.after.shape, change.gradient, outcome),
+            *(ledger.variables[key].steps, ledger.variables[key].moves, columns_alike(change.after)),
+        )
+        for (key, change), outcome in zip(changes.items(), outcomes(list(changes.values())), strict=True)
+    ]
+    seen = any(account.gradient in ("zero", "nonzero") for account in ledger.variables.values())
+    ledger.variables = {}
+    return Model(variables, steps, ledger.first_bad, seen, ledger.scaled)
+
+
+def _final_leaves(
+    recorder: Recorder, ledger: Ledger, account: VariableAccount, final: Any, last: int
+) -> Iterator[Leaf]:
+    """Those with no value bring the count of their series up to the steps that were left out."""
+    steps = max(account.steps, 1)
+    if not account.steps:
+        yield _leaf(ledger, account, "weights", 0, 0, account.start)
+        if (ratio := _ratio(account, account.start, final)) is not None:
+            yield _leaf(ledger, account, "update_ratio", 0, last - 1, np.asarray(ratio))
+    wanted = account.records < (recorder.options.first or math.inf)
+    yield _leaf(ledger, account, "weights", steps, account.steps or last, final if wanted else None)
+    for label, count in (("gradients", account.gradients), ("update_ratio", account.steps - account.unrated)):
+        if count > 0:
+            yield _leaf(ledger, account, label, count - 1, steps, None)
+
+
+def _ratio(account: VariableAccount, before: Value, after: Value) -> float | None:
+    """From zero any move has an infinite ratio, and every new bias would raise the alarm."""
+    if after is None:
+        return None
+    [ratio] = update_ratios([(near(before), near(after))])
+    if ratio < math.inf or np.asarray(before).any():
+        return ratio
+    account.unrated += 1
+    return None
+
+
+def _note_gradient(ledger: Ledger, account: VariableAccount, step: int, stats: Stats) -> float:
+    """Gives its root mean square."""
+    if account.gradient != "nonzero":
+        account.gradient = "nonzero" if stats.zeros < stats.size else "zero"
+    if stats.first_nonfinite is None:
+        return math.hypot(stats.mean, stats.std)
+    if (first := ledger.first_bad) is None or step < first.step:
+        ledger.first_bad = BadGradient(step, account.name)
+    elif step == first.step:
+        ledger.first_bad = replace(first, alone=False)
+    return math.nan
+
+
+def _leaf(
+    ledger: Ledger, account: VariableAccount, label: str, index: int, step: int, content: Content | None
+) -> Leaf:
+    value = (
+        (lambda: None) if content is None else content if isinstance(content, Reduced) else detached(content)
+    )
+    leaf = Leaf(label, value, account.name, True, ledger.place, "watch", step, index)
+    if label == "gradients" and account.start is not None:
+        leaf.shape = account.start.shape  # A sparse gradient holds only some of the rows.
+    return leaf
+
+
+def _fits(gradient: Content, account: VariableAccount) -> bool:
+    """Whether it has the variable's shape, or that of some of its rows."""
+    shape = () if account.start is None else account.start.shape
+    return len(gradient.shape) == len(shape) and gradient.shape[1:] == shape[1:]

@@ -1,0 +1,178 @@
+"""Finds the step at which a NaN began, by going through copies of the steps since the last sound one.
+
+A step after the first NaN is bad only because of it. And loss scaling finds its scale by overflowing: it
+skips that step and halves the scale, which is no fault unless it goes on, or the loss itself was not finite.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tfnb._tf.keras import data_given
+from tfnb._tf.layers import unrecorded
+from tfnb._tf.steps import view_of
+from tfnb.diagnose.findings.evidence import TrainedGroup
+from tfnb.diagnose.origins import wording
+from tfnb.diagnose.training import same
+from tfnb.record.finding import Finding
+from tfnb.watch.copies import Copy, plan_of
+from tfnb.watch.observers.origins import replayed
+from tfnb.watch.observers.reducing import content_of, statistics
+from tfnb.watch.step import Step, Tensor, Value, Values
+from tfnb.watch.timeline import Moment, Timeline
+
+if TYPE_CHECKING:
+    from tfnb.watch.watcher import Watcher
+
+# Skips in a row that are too many. The usual scale of 2^15 is down to 1 after 15, and cannot mend a bad loss.
+MOST_SKIPS, MOST_SKIPS_FOR_LOSS = 20, 3
+
+
+@dataclass
+class _Streak:
+    """Steps in a row whose updates were skipped."""
+
+    first: Moment
+    last: int  # The index of its last step.
+
+    def __len__(self) -> int:
+        return self.last - self.first.step.index + 1
+
+
+class Onset:
+    """Of one model's training. `cause` is its first NaN, once that has been traced."""
+
+    def __init__(self, watcher: Watcher, group: TrainedGroup) -> None:
+        self.cause: Finding | None = None
+        self._watcher, self._group = watcher, group
+        self._searched = 0  # The index from which steps are still in doubt.
+        self._streak: _Streak | None = None
+        self._bad: set[int] = set()  # The indices of the steps that findings are about.
+        self._infinities: int | None = None  # Those that the weights had from the start, as in a mask.
+        self._awaited = False  # A search has been asked for.
+        self.skips = False  # Training goes on after a bad step.
+
+    def suspects(self, weights: Values) -> bool:
+        """Whether weights that have just been read call for a search."""
+        if self.cause is not None or self._awaited:
+            return False
+        self._awaited = _count_nonfinite(weights) > (self._infinities or 0)
+        return self._awaited
+
+    def suspects_loss(self) -> bool:
+        """Whether a loss that is not finite does."""
+        wanted, self._awaited = (self.cause is None or self.skips) and not self._awaited, True
+        return wanted
+
+    def was_sound(self, step: Step) -> None:
+        """A look has found its loss and gradients finite. Its update may still have overflowed."""
+        self._streak = None
+        if not self._awaited:
+            self._searched = max(self._searched, step.index)
+
+    def is_sound(self, step: Step) -> bool:
+        return step.index not in self._bad
+
+    def search(self, timeline: Timeline, until: Step, including: bool = True) -> Moment | None:
+        """Go through the steps up to `until`. Gives the one that a new finding is about, if there is one."""
+        self._awaited = False
+        if self.cause is not None and not self.skips:
+            return None
+        steps = [step for step in timeline.steps if self._searched <= step.index < until.index] + [
+            until
+        ] * including
+        if (
+            including
+            and self._streak
+            and (moment := _moment(timeline, until))
+            and self._has_not_moved(moment)
+        ):
+            steps = steps[-1:] if until.index > self._streak.last else []
+            self._streak.last = max(self._streak.last, until.index - 1)
+        found = None
+        for step in steps:
+            if step.index >= self._searched and (moment := _moment(timeline, step)):
+                found = self._examine(moment, timeline) or found
+                self._searched = step.index + 1
+            if self.cause is not None and not self.skips:
+                break
+        if found is not None:
+            self._bad.add(found.step.index)
+        return found
+
+    def _examine(self, moment: Moment, timeline: Timeline) -> Moment | None:
+        step, program = moment.step, moment.step.program
+        trained = [key for update in step.updates for key in update.variables]
+        if self._infinities is None:
+            self._infinities = _count_nonfinite({key: moment.values.get(key) for key in trained})
+        losses = [share for shares in program.losses.values() for share in shares] or program.targets
+        bad = _nonfinite(moment, [*losses, *program.gradients])
+        in_loss = not bad.isdisjoint(losses) or not math.isfinite(step.loss or 0)
+        self.skips = program.scaled
+        if program.scaled and (bad or in_loss):
+            return self._skipped(moment, losses, in_loss)
+        self._streak, after = None, None if bad or in_loss else timeline.after(step, trained)
+        if not (bad or in_loss or (after and _count_nonfinite(after.values) > self._infinities)):
+            return None
+        return moment if self._trace(moment, losses, after.values if after else {}) else None
+
+    def _skipped(self, moment: Moment, losses: list[Tensor], in_loss: bool) -> Moment | None:
+        if self._streak is None or self._streak.last + 1 != moment.step.index:
+            self._streak = _Streak(moment, moment.step.index)
+        streak = self._streak
+        streak.last = moment.step.index
+        too_long = len(streak) >= (MOST_SKIPS_FOR_LOSS if in_loss else MOST_SKIPS)
+        traced = (too_long or in_loss) and self._trace(moment, losses, {})
+        if too_long and self.cause is not None and self.cause.code == "non-finite":
+            finding = wording.skipped_steps(self.cause, streak.first.step.number, len(streak))
+            self._watcher.found(finding, self._group, topic="non-finite")
+            return streak.first
+        return moment if traced else None
+
+    def _trace(self, moment: Moment, losses: list[Tensor], after: Values) -> bool:
+        """File the origin, unless an earlier one is known."""
+        if self.cause is not None:
+            return False
+        gradients = moment.step.program.gradients
+        with replayed(moment, [*losses, *gradients], data_given("train")) as replay:
+            found = replay.non_finite(losses, gradients)
+            if found is None and after and replay.copy.exact and not (replay.copy.gaps or replay.cut_short):
+                found = replay.spoilt_by_update(after)
+            self.cause = found or replay.unexplained()
+        self._watcher.found(self.cause, self._group, topic="non-finite")
+        return True
+
+    def _has_not_moved(self, moment: Moment) -> bool:
+        """Then every step since the streak began was skipped, and none of them needs a look."""
+        assert self._streak is not None
+        first, keys = (
+            self._streak.first.values,
+            (key for update in moment.step.updates for key in update.variables),
+        )
+        return all(
+            key in first and key in moment.values and same(view_of(first[key]), view_of(moment.values[key]))
+            for key in keys
+        )
+
+
+def _moment(timeline: Timeline, step: Step) -> Moment | None:
+    return timeline.moment(step, step.program.looked_at)
+
+
+def _nonfinite(moment: Moment, tensors: list[Tensor]) -> set[Tensor]:
+    found = set[Tensor]()
+
+    def seen(tensor: Tensor, value: Value) -> None:
+        if _count_nonfinite({0: value}):
+            found.add(tensor)
+
+    with unrecorded():
+        Copy.of(moment.step, moment.values).run(plan_of(moment.step.program, tensors), seen)
+    return found
+
+
+def _count_nonfinite(values: Values) -> int:
+    stats = (statistics(content_of(value)) for value in values.values() if value is not None)
+    return sum(one.nan + one.posinf + one.neginf for one in stats)

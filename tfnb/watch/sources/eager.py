@@ -1,0 +1,228 @@
+"""Writes down an eager step as it runs, so that a copy can run it like any other.
+
+Its Python cannot be run again, so each op under the tape is noted: the type, the attributes, the line, and
+the numbers of its tensors. Of the tensors themselves only those are kept that no op could work out again:
+the batch, what was read from variables, and random draws. The notes become a program only if that is wanted.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from types import FrameType
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import tensorflow as tf
+
+from tfnb._tf.eager import HANDLES, EagerTensor
+from tfnb._tf.functions import Position, runtime
+from tfnb._tf.steps import form_of
+from tfnb._tf.variables import Handle, Key, read_handles, uid, variable_dtype
+from tfnb.graph.library import Library
+from tfnb.graph.rewriter import original_names
+from tfnb.graph.view import Graph
+from tfnb.record.source import Source
+from tfnb.source.cells import locate
+from tfnb.source.stacks import is_users
+from tfnb.watch.copies import kind_of
+from tfnb.watch.sources.graphs import RESOURCE, GraphReader
+from tfnb.watch.step import FLOATS, Backward, LayerCall, Op, Program, Tensor, Value, Values
+
+_SHAPING = {
+    "Reshape",
+    "Transpose",
+    "StridedSlice",
+    "Slice",
+    "Tile",
+    "Pad",
+    "BroadcastTo",
+    "Sum",
+    "Mean",
+    "Max",
+}
+
+_Form = tuple[int, int, tuple[int, ...]]  # A tensor's number, dtype and shape.
+
+
+@dataclass(frozen=True, slots=True)
+class EagerSite:
+    """Where an eager op ran."""
+
+    position: Position | None = None
+    scope: str = ""
+    backward: bool = False
+
+    @property
+    def source(self) -> Source | None:
+        return None if self.position is None else locate(*self.position)
+
+
+def users_line(frame: FrameType | None) -> Position | None:
+    """The innermost at or above `frame`. This runs at every op."""
+    while frame is not None:
+        if is_users(file := frame.f_code.co_filename):
+            return file, frame.f_lineno
+        frame = frame.f_back
+    return None
+
+
+class Noted(NamedTuple):
+    """An op, or a graph function, that ran eagerly."""
+
+    type: Any
+    inputs: Sequence[int]
+    attributes: tuple[Any, ...] | None
+    outputs: Sequence[_Form]
+    position: Position | None
+    layer: LayerCall[int] | None
+    backward: bool
+
+
+@dataclass(eq=False)
+class Transcript:
+    """What ran under an outermost tape, and the backward passes through it. Tensors go by their numbers."""
+
+    library: Library  # Has the functions that it called.
+    noted: list[tuple[Any, ...]] = field(default_factory=list)  # The fields of `Noted`.
+    kept: dict[int, Value] = field(default_factory=dict)
+    given: list[Value] = field(default_factory=list)  # The same values, for the `Step`.
+    # Held weakly, since a handle keeps its variable's memory alive.
+    handles: WeakValueDictionary[Key, Handle] = field(default_factory=WeakValueDictionary)
+    variables: set[Key] = field(default_factory=set)
+    values: Values = field(default_factory=dict)  # Of the variables, as they were first read.
+    calls: list[LayerCall[int]] = field(default_factory=list)
+    backwards: list[Backward[int]] = field(default_factory=list)
+    results: list[int] = field(default_factory=list)
+    failed: Noted | None = None
+    error: Exception | None = None
+    layer: LayerCall[int] | None = None  # The one that is running.
+    is_backward: bool = False
+    device: str = field(default_factory=lambda: str(runtime().device_name))
+    _known: set[int] = field(default_factory=set)
+
+    def ran(
+        self, op: Any, inputs: Sequence[Any], attributes: tuple[Any, ...], outputs: Sequence[Any]
+    ) -> None:
+        numbers, forms = list(map(self.number_of, inputs)), list(map(form_of, outputs))
+        if outputs and _is_unrepeatable(op):
+            for output in outputs:
+                self.number_of(output)
+            if op == "ReadVariableOp":
+                self.values.setdefault(numbers[0], outputs[0])
+        else:
+            self._known.update([form[0] for form in forms])
+        position = None if self.is_backward else users_line(sys._getframe(2))
+        self.noted.append((op, numbers, attributes, forms, position, self.layer, self.is_backward))
+
+    def fail(self, op: str, inputs: Sequence[Any], error: Exception) -> None:
+        """`inputs` are as an op's wrapper had them, which may be variables or Python's numbers."""
+        tensors = [getattr(given, "handle", given) for given in inputs]
+        numbers = [self.number_of(tf.convert_to_tensor(given)) for given in tensors]
+        self.hold([given for given in tensors if variable_dtype(given)])
+        self.error = type(error)(None, None, error.message)  # type: ignore[attr-defined]  # With no traceback.
+        self.failed = Noted(op, numbers, None, (), users_line(sys._getframe()), self.layer, self.is_backward)
+
+    def number_of(self, tensor: Any) -> int:
+        """A tensor that no noted op has made is kept."""
+        if type(tensor) is not EagerTensor:
+            tensor = tf.convert_to_tensor(tensor)
+        if (number := uid(tensor)) not in self._known:
+            self._known.add(number)
+            if variable_dtype(tensor):
+                self.handles[number] = tensor
+                self.variables.add(number)
+            elif tensor.dtype is not tf.resource:
+                self.kept[number] = tensor
+                self.given.append(tensor)
+        return number
+
+    def hold(self, handles: Sequence[Handle]) -> None:
+        """Keep the values of variables that no op of the transcript reads, as a function's are not."""
+        self.values |= read_handles(
+            {uid(one): one for one in handles if self.number_of(one) not in self.values}
+        )
+
+    def describe(self) -> Program:
+        return self._program
+
+    @cached_property
+    def _program(self) -> Program:
+        program = Program([], [], [], eager=True, device=self.device)
+        program.variables = {key: Tensor(RESOURCE, key) for key in self.variables}
+        tensors = {number: Tensor(form_of(value)[1]) for number, value in self.kept.items()}
+        program.given, reader = list(tensors.values()), GraphReader(program)
+        tensors |= program.variables
+        noted = [Noted(*fields) for fields in self.noted]
+        for op in noted:
+            self._write_out(op, tensors, reader)
+        if (op := self.failed) is not None:
+            if _function_of(op):
+                self._write_out(op, tensors, reader)
+            else:
+                program.failed = _op_of(op, tensors, [])
+        program.calls += [call.mapped(tensors.get) for call in self.calls]
+        program.calls.sort(key=lambda call: call.number)
+        program.backwards.clear()  # Those within a function that it called are no part of this step.
+        for backward in self.backwards:
+            reader.add_backward(backward.mapped(tensors.get), program)
+        program.results = [tensors[number] for number in self.results if number in tensors]
+        program.batch = [tensors[number] for number in self._batch([*noted, *filter(None, [self.failed])])]
+        if not program.calls and any(map(_function_of, noted)) and program.looked_at:
+            program.unseen = "it calls a function that was traced before the watch, or that has no layers"
+        return program
+
+    def _write_out(self, op: Noted, tensors: dict[int, Tensor], reader: GraphReader) -> None:
+        if name := _function_of(op):
+            graph = Graph.of(self.library, name)
+            inputs = [tensors.setdefault(number, Tensor(RESOURCE)) for number in op.inputs]
+            outputs = reader.read(graph, dict(zip(graph.argument_types, inputs, strict=True)))
+        elif op.type in ("Identity", "IdentityN"):
+            outputs = [tensors.setdefault(number, Tensor(RESOURCE)) for number in op.inputs]
+        else:
+            outputs = [tensors.get(number) or Tensor(dtype) for number, dtype, _ in op.outputs]
+            reader.program.ops.append(_op_of(op, tensors, outputs))
+        tensors.update(zip((form[0] for form in op.outputs), outputs, strict=False))
+
+    def _batch(self, noted: Sequence[Noted]) -> list[int]:
+        """The tensors from outside that have as many rows as most of those that were made from them."""
+        forward = [op for op in noted if not op.backward]
+        made = {form[0] for op in forward if "Iterator" not in str(op.type) for form in op.outputs}
+        rows = Counter(shape[0] for op in forward for shape in _activations(op))
+        used = (number for op in forward for number in (op.inputs[:1] if op.type in _SHAPING else op.inputs))
+        forms = (form_of(self.kept[number]) for number in used if number in self.kept and number not in made)
+        outside = {number: shape[0] for number, dtype, shape in forms if shape and dtype not in HANDLES}
+        size = max(outside.values(), key=rows.__getitem__, default=0)
+        return [number for number in outside if outside[number] == size]
+
+
+def _op_of(op: Noted, tensors: dict[int, Tensor], outputs: list[Tensor]) -> Op:
+    site = EagerSite(op.position, "" if op.layer is None else op.layer.scope, op.backward)
+    inputs = [tensors.setdefault(number, Tensor(RESOURCE)) for number in op.inputs]
+    return Op(tf.compat.as_str(op.type), inputs, outputs, site, op.attributes, kept=_is_unrepeatable(op.type))
+
+
+def _activations(op: Noted) -> Iterator[tuple[int, ...]]:
+    return (
+        shape for _, dtype, shape in op.outputs if shape and dtype in FLOATS and op.type != "ReadVariableOp"
+    )
+
+
+def _function_of(op: Noted) -> str:
+    name = tf.compat.as_str(op.type)
+    return original_names(name) if name.startswith("__") else ""
+
+
+@cache
+def _is_unrepeatable(op: str | bytes) -> bool:
+    name = tf.compat.as_str(op)
+    return not name.startswith("__") and kind_of(name) in (
+        "variable",
+        "random",
+        "shared",
+        "foreign",
+        "control",
+    )

@@ -1,0 +1,470 @@
+"""The one hook on gradient tapes, layers and optimizers.
+
+While a function is traced, what is seen is only noted on its graph. Eagerly, it goes into a transcript, which
+becomes a step at its first gradient of a variable. No fault in a hook reaches the user's code.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cache, partial, wraps
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import tensorflow as tf
+
+from tfnb._tf.eager import EagerTensor
+from tfnb._tf.frames import outward
+from tfnb._tf.functions import current_replica, registered_function
+from tfnb._tf.hooks import hook, once_imported
+from tfnb._tf.layers import around_layers, is_on_tape
+from tfnb._tf.optimizers import loss_scalers, scales_loss, variables_of
+from tfnb._tf.steps import on_eager_ops
+from tfnb._tf.variables import Handle, Key, handle_of, keras_classes, uid
+from tfnb.graph.library import Library
+from tfnb.runtimes.hub import HUB
+from tfnb.runtimes.keras import PACKAGES
+from tfnb.source.stacks import nearest
+from tfnb.watch.model.layers import LayerFacts, serial_of
+from tfnb.watch.sources.eager import Transcript
+from tfnb.watch.sources.graphs import BackwardNote
+from tfnb.watch.step import Backward, LayerCall, Step, Update
+from tfnb.watch.timeline import size_of
+
+if TYPE_CHECKING:
+    from tfnb.watch.watcher import Watcher
+
+_OPTIMIZERS = ("optimizers.Optimizer", "optimizers.legacy.Optimizer")
+
+_next_call = itertools.count().__next__
+
+
+@dataclass(eq=False)
+class _Block:
+    """An outermost `with` block of eager tapes."""
+
+    transcript: Transcript
+    number: int
+    undo: Callable[[], None] | None  # Takes its step off the clock again.
+    replica: int
+    outputs: dict[int, Any] = field(default_factory=dict)  # Of the layers that a gradient can reach.
+    step: Step | None = None
+    is_due: bool = False  # Its step will be sampled.
+
+
+class _Scaling(NamedTuple):
+    """An optimizer has multiplied a loss."""
+
+    loss: Any
+    result: Any
+    skips: bool  # It skips an update whose gradients overflow.
+
+
+@dataclass
+class _Thread(threading.local):
+    tapes: int = 0  # How many are open.
+    differentiating: bool = False
+    layer: LayerCall[Any] | None = None
+    block: _Block | None = None  # While a tape is open or gives gradients.
+    transcript: Transcript | None = None  # The one that ops are going to.
+    scaling: _Scaling | None = None
+    noting: ExitStack = field(default_factory=ExitStack)
+
+
+class Tapes:
+    """The hooks of one capture."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher, self._recorder, self._notes = watcher, watcher.recorder, HUB.functions.twins.notes
+        self._thread, self._facts = _Thread(), dict[int, LayerFacts]()
+        self._blocks = WeakKeyDictionary[Any, _Block]()  # By tape.
+        self._library = Library(cache(registered_function), self._notes)
+        # The latest that had a gradient of None. Keras refuses to finish one that has no other.
+        self.cut_trace: tuple[Any, BackwardNote] | None = None
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        def hook_keras(package: str) -> None:
+            attempt("layers", lambda: around_layers(sys.modules[package].layers.Layer, self._layer_called))
+            for owner in {*keras_classes(*_OPTIMIZERS, packages=(package,))}:
+                if (method := "apply" if hasattr(owner, "apply") else "apply_gradients") in dir(owner):
+                    attempt("optimizers", partial(hook, owner, method, self._applying))
+            for owner, method in loss_scalers(package):
+                attempt("loss scaling", partial(hook, owner, method, self._scaling, takes="self loss"))
+
+        with ExitStack() as hooks:
+            attempt = partial(self._watcher.attempt, hooks)
+            hooks.callback(self.stop_noting)
+            attempt("gradient tapes", self._around_tapes)
+            for package in PACKAGES:
+                hooks.enter_context(once_imported(package, partial(hook_keras, package)))
+            yield
+
+    def calling(self, function: str, handles: Sequence[Handle]) -> None:
+        """A graph function is about to run on these variables, perhaps as a part of an eager step."""
+        if (transcript := self._thread.transcript) is not None:
+            self._library.functions_from(function)  # It may be gone by the time that it is read.
+            transcript.hold(handles)
+
+    def updating(self, handles: Mapping[Key, Handle], gradients: Mapping[Key, Any]) -> None:
+        """Weights are about to be updated, with these gradients or with none in sight. No tape had a part."""
+        if not (keys := self._watcher.hidden_among(handles)):
+            return
+        with self.paused():
+            transcript = Transcript(self._library)
+            for key in keys:
+                transcript.number_of(handles[key])
+            if gradients:
+                backward = Backward([], None, {key: gradients[key] for key in keys})
+                transcript.backwards.append(backward.mapped(transcript.number_of))
+            step = _step_of(
+                transcript, self._recorder.clock.step or 0, [Update(keys, (), None, not gradients)]
+            )
+            step.size = size_of(transcript.given)
+            if self._watcher.stepping(step, transcript.handles, may_look=True, taped=False):
+                transcript.hold(list(transcript.handles.values()))
+
+    def start_noting(self, transcript: Transcript | None = None) -> Transcript:
+        """Have this thread's eager ops go to a transcript, by default a new one."""
+        self.stop_noting()
+        transcript = self._thread.transcript = transcript or Transcript(self._library)
+        self._thread.noting.enter_context(on_eager_ops(transcript.ran, transcript.fail, self._fault))
+        return transcript
+
+    def stop_noting(self) -> None:
+        self._thread.transcript = None
+        self._thread.noting.close()
+
+    @contextmanager
+    def _around_tapes(self) -> Iterator[None]:
+        with (
+            hook(tf.GradientTape, "__enter__", self._entering, takes="self"),
+            hook(tf.GradientTape, "__exit__", self._leaving, takes="self typ value traceback"),
+            hook(tf.GradientTape, "gradient", self._differentiating, takes="self target sources ..."),
+        ):
+            yield
+
+    def _fault(self, error: Exception) -> None:
+        self._recorder.fault("watching the model", error)
+
+    def _guard(self) -> AbstractContextManager[None]:
+        return self._recorder.guard("watching the model")
+
+    def _entering(self, original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        @wraps(original)  # AutoGraph leaves alone what seems to be TensorFlow's.
+        def enter(tape: Any) -> Any:
+            entered, thread = original(tape), self._thread
+            thread.tapes += 1
+            with self._guard():
+                if tf.executing_eagerly() and self._watcher.evaluation() is None:
+                    if thread.block is None:
+                        thread.block = self._blocks.get(tape) or self._open_block()
+                        self.start_noting(thread.block.transcript)
+                    self._blocks[tape] = thread.block
+            return entered
+
+        return enter
+
+    def _open_block(self) -> _Block:
+        clock, replica = self._recorder.clock, _replica()
+        self._watcher.subjects.begin()
+        progress = clock.here if current_replica() else clock.own()
+        undo = None if replica else clock.bookmark()
+        number = progress.step or 0 if replica else clock.enter(nearest(), progress)
+        return _Block(Transcript(self._library), number, undo, replica)
+
+    def _leaving(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(original)
+        def leave(tape: Any, typ: Any, value: Any, traceback: Any) -> Any:
+            thread = self._thread
+            thread.tapes = max(thread.tapes - 1, 0)
+            result = original(tape, typ, value, traceback)
+            if not (thread.tapes or thread.differentiating):
+                with self._guard():
+                    block, thread.block = thread.block, None
+                    if block is not None:
+                        self.stop_noting()
+                    if isinstance(value, Exception):
+                        self._failed(block, value)
+            return result
+
+        return leave
+
+    def _failed(self, block: _Block | None, error: Exception) -> None:
+        if block is None or block.transcript.failed is None or not isinstance(error, tf.errors.OpError):
+            return self._watcher.python_failed(error)
+        if isinstance(error, tf.errors.OutOfRangeError):  # The data has run out.
+            return block.undo() if block.undo and block.step is None else None
+        step = _step_of(block.transcript, block.number, [])
+        return self._watcher.eager_step_failed(step, block.transcript.handles, error)
+
+    def _differentiating(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(original)
+        def gradient(tape: Any, target: Any, sources: Any, *args: object, **kwargs: object) -> Any:
+            thread, passing = self._thread, None
+            with self._guard():
+                # Custom gradients, Jacobians and `vectorized_map` use the tape for parts of their own results.
+                if not (
+                    thread.differentiating
+                    or _called_by_jacobian()
+                    or "loop_body" in tf.get_current_name_scope()
+                ):
+                    passing = self._begin_pass(tape, target, sources)
+            if passing is None:
+                return original(tape, target, sources, *args, **kwargs)
+            thread.differentiating = True
+            try:
+                # The layers' gradients are worked out anyway, so to ask for them adds no op.
+                asked = (sources, [*passing.outputs.values()]) if passing.outputs else sources
+                answer = original(tape, target, asked, *args, **kwargs)
+            finally:
+                thread.differentiating = False
+                with self._guard():
+                    self._end_pass(passing)
+            gradients, at_layers = answer if passing.outputs else (answer, ())
+            with self._guard():
+                self._passed(passing, gradients, at_layers)
+            self._watcher.retracer.backward_traced()
+            return gradients
+
+        return gradient
+
+    def _begin_pass(self, tape: Any, target: Any, sources: Any) -> _Pass | None:
+        block = self._blocks.get(tape) if (eager := tf.executing_eagerly()) else None
+        if eager and block is None:
+            return None
+        handles = list(map(handle_of, tf.nest.flatten(sources)))
+        trains = any(handle is not None for handle in handles)
+        targets = [one for one in tf.nest.flatten(target) if _is_float(one)]
+        outputs = {} if not trains else block.outputs if block else self._traced_outputs()
+        passing = _Pass(block, targets, targets[0] if targets else None, handles, dict(outputs))
+        if (scaling := self._thread.scaling) is not None and scaling.result is passing.loss:
+            passing.loss, passing.scaled, self._thread.scaling = scaling.loss, scaling.skips, None
+        if block is not None:
+            passing.outer = self._thread.transcript
+            if passing.outer is not block.transcript:
+                self.start_noting(block.transcript)
+            # A gradient of the inputs that is taken under a tape, as for a penalty, is part of the forward pass.
+            block.transcript.is_backward = trains or not self._thread.tapes
+        return passing
+
+    def _traced_outputs(self) -> dict[int, Any]:
+        return {call.number: call.output for call in self._notes.here(LayerCall) if call.on_tape}
+
+    def _end_pass(self, passing: _Pass) -> None:
+        if (block := passing.block) is not None:
+            block.transcript.is_backward = False
+            if passing.outer is None:
+                self.stop_noting()
+            elif passing.outer is not block.transcript:
+                self.start_noting(passing.outer)
+
+    def _passed(self, passing: _Pass, gradients: Any, at_layers: Sequence[Any]) -> None:
+        pairs = zip(passing.handles, map(_stored, tf.nest.flatten(gradients)), strict=True)
+        found = [(handle, gradient) for handle, gradient in pairs if handle is not None]
+        handles = {uid(handle): handle for handle, _ in found if type(handle) is EagerTensor}
+        backward = Backward(
+            passing.targets,
+            passing.loss,
+            {uid(handle): gradient for handle, gradient in found if type(handle) is EagerTensor},
+            {
+                call: _stored(one)
+                for call, one in zip(passing.outputs, at_layers, strict=True)
+                if one is not None
+            },
+            _replica(),
+            nearest(),
+            passing.loss is not None and passing.loss.shape.rank == 0,
+            passing.scaled,
+        )
+        if passing.block is not None:
+            self._passed_eagerly(passing.block, backward, handles)
+        elif tf.inside_function():
+            self._notes.add(
+                note := BackwardNote(backward, [pair for pair in found if type(pair[0]) is not EagerTensor])
+            )
+            if any(gradient is None for _, gradient in found):
+                self.cut_trace = tf.compat.v1.get_default_graph(), note
+
+    def _passed_eagerly(self, block: _Block, backward: Backward[Any], handles: Mapping[int, Handle]) -> None:
+        transcript, watcher = block.transcript, self._watcher
+        if block.replica:
+            return
+        if not (handles or watcher.forward_only):
+            if block.undo is not None and block.step is None and not self._thread.tapes:
+                block.undo()  # It was no training step, but a saliency map, say.
+            return
+        for handle in handles.values():
+            transcript.number_of(handle)
+        transcript.backwards.append(backward.mapped(transcript.number_of))
+        update = Update.of(backward)
+        with self.paused():
+            watcher.subjects.eager_step(update.variables)
+            if (step := block.step) is None:
+                step = block.step = _step_of(transcript, block.number, [update])
+                frozen = (value for key, value in transcript.values.items() if key not in handles)
+                step.size = max(size_of(transcript.given) - size_of(frozen), 0)
+                block.is_due = watcher.stepping(step, transcript.handles, may_look=True)
+            else:
+                watcher.extend(step, update, handles)
+            if block.is_due:
+                transcript.hold(list(handles.values()))
+            if backward.loss is not None:
+                watcher.losses.add(step, update, [backward.loss])
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """tfnb's own ops are not noted."""
+        if (transcript := self._thread.transcript) is not None:
+            self.stop_noting()
+        try:
+            yield
+        finally:
+            if transcript is not None:
+                self.start_noting(transcript)
+
+    def _layer_called(
+        self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Callable[[Any], None] | None:
+        try:
+            return self._begin_call(layer, args, kwargs)
+        except Exception as error:
+            self._fault(error)
+            return None
+
+    def _begin_call(
+        self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Callable[[Any], None] | None:
+        thread, eager = self._thread, tf.executing_eagerly()
+        if eager and thread.layer is None and (evaluation := self._watcher.evaluation()) is not None:
+            evaluation.calling_eagerly(layer)
+        if (transcript := thread.transcript if eager else None) is None and (
+            eager or not tf.inside_function()
+        ):
+            return None
+        if (facts := self._facts.get(serial_of(layer))) is None:
+            facts = self._facts[serial_of(layer)] = LayerFacts.of(layer)
+        parent, training = thread.layer, kwargs.get("training")
+        if not isinstance(training, bool):
+            training = None if parent is None else parent.training
+        inputs = [*_tensors_in(args), *_tensors_in(kwargs)]
+        call = thread.layer = LayerCall(
+            facts, parent, inputs, training, thread.tapes > 0, nearest(), _next_call()
+        )
+        if transcript is not None:
+            call.inputs, transcript.layer = list(map(transcript.number_of, inputs)), call
+            transcript.calls.append(call)
+        elif inputs and not _replica():
+            self._notes.add(call)
+        return partial(self._end_call, layer, call, transcript)
+
+    def _end_call(
+        self, layer: Any, call: LayerCall[Any], transcript: Transcript | None, outputs: Any
+    ) -> None:
+        self._thread.layer = call.parent
+        try:
+            if not call.layer.built:
+                call.layer.read(layer)
+            floats = [tensor for tensor in _tensors_in(outputs) if tensor.dtype.is_floating]
+            call.output = output = floats[0] if floats else None
+            call.on_tape = output is not None and is_on_tape(output)
+            if transcript is not None:
+                transcript.layer, call.output = (
+                    call.parent,
+                    None if output is None else transcript.number_of(output),
+                )
+                if call.on_tape and (block := self._thread.block) is not None:
+                    block.outputs[call.number] = output
+                if call.parent is None and (evaluation := self._watcher.evaluation()) is not None:
+                    evaluation.returned_eagerly(transcript, floats)
+        except Exception as error:
+            self._fault(error)
+
+    def _applying(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(original)
+        def apply(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            if args and tf.executing_eagerly():
+                if (in_pairs := original.__name__ == "apply_gradients") and isinstance(args[0], zip):
+                    args = (list(args[0]), *args[1:])
+                with self._guard():
+                    variables = args[1] if len(args) > 1 else kwargs.get("trainable_variables")
+                    lists = (
+                        [args[0]]
+                        if in_pairs
+                        else [args[0], variables_of(optimizer) if variables is None else variables]
+                    )
+                    if (
+                        all(isinstance(one, list | tuple) for one in lists) and not _replica()
+                    ):  # Not to use one up.
+                        self._applied(args[0] if in_pairs else list(zip(*lists, strict=False)))
+            return original(optimizer, *args, **kwargs)
+
+        return apply
+
+    def _applied(self, pairs: Sequence[tuple[Any, Any]]) -> None:
+        """Gradients that no tape has given, such as those that NumPy has worked out, make a step too."""
+        found = [(handle_of(variable), gradient) for gradient, variable in pairs if gradient is not None]
+        handles = {uid(handle): handle for handle, _ in found if type(handle) is EagerTensor}
+        if not self._watcher.are_differentiated(handles):
+            self._watcher.subjects.eager_step(tuple(handles))
+            self.updating(handles, {uid(handle): _stored(gradient) for handle, gradient in found})
+
+    def _scaling(self, original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        @wraps(original)
+        def scale(optimizer: Any, loss: Any) -> Any:
+            if (result := original(optimizer, loss)) is not loss:
+                self._thread.scaling = _Scaling(loss, result, scales_loss(optimizer))
+            return result
+
+        return scale
+
+
+@dataclass(slots=True)
+class _Pass:
+    """A call of `gradient` that is under way."""
+
+    block: _Block | None
+    targets: list[Any]
+    loss: Any
+    handles: list[Handle | None]  # For each source.
+    outputs: dict[int, Any]  # Of layers, by the numbers of their calls.
+    scaled: bool = False
+    outer: Transcript | None = None  # Where ops went before.
+
+
+def _step_of(transcript: Transcript, number: int, updates: list[Update]) -> Step:
+    return Step(
+        number, updates, transcript.given, transcript.describe, transcript.values, whole=True, is_eager=True
+    )
+
+
+def _stored(gradient: Any) -> Any:
+    """A gradient as a tensor. Of a sparse one, the rows that it has."""
+    return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
+
+
+def _tensors_in(nest: Any) -> Iterator[Any]:
+    """`tf.nest` would sort a dict's keys, which Keras does not need to be sortable."""
+    if isinstance(nest, tf.Tensor):
+        yield nest
+    elif isinstance(nest, list | tuple | Mapping):
+        for part in nest.values() if isinstance(nest, Mapping) else nest:
+            yield from _tensors_in(part)
+
+
+def _is_float(thing: Any) -> bool:
+    return isinstance(thing, tf.Tensor) and thing.dtype.is_floating
+
+
+def _replica() -> int:
+    return int(name.removeprefix("replica") or 0) if (name := current_replica()) else 0
+
+
+def _called_by_jacobian() -> bool:
+    callers = (frame.f_code for frame in outward(sys._getframe()) if frame.f_code.co_filename != __file__)
+    return next(callers).co_name == "loop_fn"

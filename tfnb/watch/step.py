@@ -1,0 +1,265 @@
+"""What a step is. Every other part of `--watch` is handed this one description, and works out none itself.
+
+A `Program` is the ops of a step, with the tensors that matter picked out: the batch, each layer's output, the
+losses and the gradients. It is the same whether the step ran eagerly, traced or compiled, and whether it
+trains or only evaluates. A `Step` is one run of a program, with the values that it was given.
+
+Neither holds a layer, a variable or a function of the user's, so a model that is dropped can go.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import tensorflow as tf
+
+from tfnb._tf.variables import Key
+from tfnb.diagnose.origins.blame import Site
+from tfnb.graph.view import Node, is_update
+from tfnb.record.clock import Phase
+from tfnb.record.source import Source
+from tfnb.watch.model.layers import LayerFacts
+
+Value: TypeAlias = Any  # An eager tensor or an array. None stands for one that is not known.
+Values: TypeAlias = dict[Key, Value]  # Of variables.
+
+FLOATS = {dtype.as_datatype_enum for dtype in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
+
+# While a step's Python runs, its tensors are known by other things: symbolic tensors, or numbers.
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(eq=False, slots=True)
+class Tensor:
+    """A tensor of a program. It has no value of its own."""
+
+    dtype: int  # As TensorFlow numbers them.
+    variable: Key | None = None  # If it is a variable's handle.
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    """One op of a program. A function that it calls is written out in its place."""
+
+    type: str
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    site: Site
+    attributes: tuple[Any, ...] | None = None  # Names and values in turn. Those of a `node` are read late.
+    node: Node | None = None
+    blocks: Sequence[Block] = ()  # Of a branch or a loop.
+    kept: bool = False  # A `Step` has its outputs, since a copy could not work them out.
+    prepared: Any = None  # What copies have made once to run it: a constant's value, a loop's function.
+
+    def within(self) -> Iterator[Op]:
+        """This op, and all that its blocks hold."""
+        yield self
+        for block in self.blocks:
+            for op in block.ops:
+                yield from op.within()
+
+
+@dataclass(eq=False)
+class Block:
+    """Ops in an order in which they can run."""
+
+    ops: list[Op]
+    arguments: list[Tensor]
+    results: list[Tensor]
+
+
+@dataclass(eq=False)
+class LayerCall(Generic[T]):
+    """One call of a Keras layer."""
+
+    layer: LayerFacts
+    parent: LayerCall[Any] | None
+    inputs: Sequence[T]
+    training: bool | None  # As given to it, or else to the nearest layer around it.
+    taped: bool  # A tape was open.
+    source: Source | None
+    number: int  # Rises in the order of the calls.
+    output: T | None = None  # Its first tensor of floats.
+    on_tape: bool = False  # A backward pass can come through `output`.
+
+    @cached_property
+    def scope(self) -> str:
+        return self.layer.name if self.parent is None else f"{self.parent.scope}/{self.layer.name}"
+
+    def mapped(self, tensor: Callable[[T], U | None]) -> LayerCall[U]:
+        inputs = [found for found in map(tensor, self.inputs) if found is not None]
+        output = None if self.output is None else tensor(self.output)
+        return LayerCall(
+            self.layer, self.parent, inputs, self.training, self.taped, self.source, self.number, output
+        )
+
+
+@dataclass(eq=False)
+class Backward(Generic[T]):
+    """One backward pass: a call of a tape's `gradient`."""
+
+    targets: Sequence[T]  # What the tape was given.
+    loss: T | None  # The first of them, before loss scaling.
+    gradients: dict[Key, T | None]  # Of a sparse one, its values.
+    at_layers: dict[int, T] = field(default_factory=dict)  # By the numbers of the calls.
+    replica: int = 0
+    source: Source | None = None
+    is_scalar: bool = False  # Whether the loss is.
+    scaled: bool = False  # The optimizer skips its update if a gradient is not finite.
+    weights: dict[Key, T] = field(default_factory=dict)  # The variables, as the pass finds them.
+
+    def mapped(self, tensor: Callable[[T], U | None]) -> Backward[U]:
+        def maybe(given: T | None) -> U | None:
+            return None if given is None else tensor(given)
+
+        return Backward(
+            [found for found in map(tensor, self.targets) if found is not None],
+            maybe(self.loss),
+            {key: maybe(gradient) for key, gradient in self.gradients.items()},
+            {call: found for call, given in self.at_layers.items() if (found := tensor(given)) is not None},
+            self.replica,
+            self.source,
+            self.is_scalar,
+            self.scaled,
+        )
+
+
+class Update(NamedTuple):
+    """What can be said of a backward pass without reading the step's ops."""
+
+    variables: tuple[Key, ...]
+    disconnected: tuple[Key, ...]  # Those whose gradient is None.
+    source: Source | None
+    hidden: bool = False  # They are updated, but no gradient of theirs is in sight.
+
+    @classmethod
+    def of(cls, backward: Backward[Any]) -> Update:
+        gradients = backward.gradients
+        return cls(
+            tuple(gradients), tuple(key for key in gradients if gradients[key] is None), backward.source
+        )
+
+
+@dataclass(eq=False)
+class Program(Block):
+    """The ops of a step, and the tensors among them that matter."""
+
+    variables: dict[Key, Tensor] = field(default_factory=dict)
+    given: list[Tensor] = field(default_factory=list)  # A `Step` has their values, in this order.
+    varying: list[int] = field(default_factory=list)  # The places of those that are new at each step.
+    batch: list[Tensor] = field(default_factory=list)  # The shares of all replicas.
+    calls: list[LayerCall[Tensor]] = field(default_factory=list)  # The first replica's, outside loops.
+    backwards: list[Backward[Tensor]] = field(default_factory=list)  # In a loop or a branch too.
+    part: str = ""  # Which part of a step it is. That stays the same when the function is traced again.
+    eager: bool = False
+    compiled: bool = False
+    device: str = ""  # Where it ran, unless its ops say.
+    unseen: str = ""  # Why it has no layers, if it should have.
+    failed: Op | None = None  # In an eager step that raised, the op that did.
+    derived: dict[object, Any] = field(default_factory=dict)  # What observers have worked out once.
+
+    def all_ops(self) -> Iterator[Op]:
+        return (inner for op in self.ops for inner in op.within())
+
+    @cached_property
+    def targets(self) -> list[Tensor]:
+        return [target for backward in self.backwards for target in backward.targets]
+
+    @cached_property
+    def gradients(self) -> list[Tensor]:
+        return [found for backward in self.backwards for found in backward.gradients.values() if found]
+
+    @cached_property
+    def losses(self) -> dict[Update, list[Tensor]]:
+        """For the first pass over each set of variables, the share of each replica. The loss is their sum."""
+        firsts: dict[tuple[Key, ...], dict[int, Backward[Tensor]]] = {}
+        for backward in self.backwards:
+            if backward.loss is not None and (backward.loss in self.makers or backward.loss in self.given):
+                firsts.setdefault(tuple(backward.gradients), {}).setdefault(backward.replica, backward)
+        return {
+            Update.of(shares[min(shares)]): [backward.loss for backward in shares.values() if backward.loss]
+            for shares in firsts.values()
+        }
+
+    @cached_property
+    def scaled(self) -> bool:
+        """Whether it skips its update if a gradient is not finite, as loss scaling does."""
+        tested = self.upstream(tensor for op in self.ops if op.type == "IsFinite" for tensor in op.inputs)
+        return any(backward.scaled for backward in self.backwards) or not tested.isdisjoint(self.gradients)
+
+    @cached_property
+    def has_inner_passes(self) -> bool:
+        """Whether a backward pass is in a loop or a branch, so that only a copy can tell how often it ran."""
+        return any(
+            read not in self.makers for backward in self.backwards for read in backward.weights.values()
+        )
+
+    @cached_property
+    def scalars(self) -> set[Tensor]:
+        return {backward.loss for backward in self.backwards if backward.loss and backward.is_scalar}
+
+    @cached_property
+    def sinks(self) -> list[Tensor]:
+        """What it returns or adds to a variable. Where there is no tape, the loss is among these."""
+        written = (tensor for op in self.ops if is_update(op.type) for tensor in op.inputs[1:])
+        return [tensor for tensor in dict.fromkeys([*self.results, *written]) if tensor.dtype in FLOATS]
+
+    @cached_property
+    def looked_at(self) -> frozenset[Key]:
+        """The variables that it uses up to its last gradient, as an optimizer's slots are not."""
+        ends = {*self.targets, *self.gradients, *(w for one in self.backwards for w in one.weights.values())}
+        last = [
+            at for at, op in enumerate(self.ops) if any(not ends.isdisjoint(o.outputs) for o in op.within())
+        ]
+        used = (tensor.variable for op in self.ops[: last[-1] + 1 if last else None] for tensor in op.inputs)
+        return frozenset(key for key in used if key is not None)
+
+    @cached_property
+    def makers(self) -> dict[Tensor, Op]:
+        return {output: op for op in self.ops for output in op.outputs}
+
+    def upstream(self, tensors: Iterable[Tensor]) -> set[Tensor]:
+        """`tensors`, and all that they are made from, outside loops and branches."""
+        reached, stack, makers = set[Tensor](), list(tensors), self.makers
+        while stack:
+            if (tensor := stack.pop()) not in reached:
+                reached.add(tensor)
+                stack += makers[tensor].inputs if tensor in makers else ()
+        return reached
+
+
+class Rerun(NamedTuple):
+    """The function that ran a step, if it can run again with other variables and has no other effect."""
+
+    name: str
+    results: int
+    attributes: tuple[Any, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """One run of a program."""
+
+    number: int  # By the clock. In any other phase than training, the step before.
+    updates: Sequence[Update]
+    given: list[Value]
+    describe: Callable[[], Program]  # An eager step is written out only when that is wanted.
+    values: Values = field(default_factory=dict)  # Variables as they were before it.
+    whole: bool = False  # `values` are all that a copy needs. Otherwise they are what has changed unseen.
+    is_eager: bool = False
+    phase: Phase = "train"
+    rerun: Rerun | None = None
+    exact: bool = True  # If not, `values` may have been read a step early.
+    loss: float | None = None  # What the program itself worked out, for the first of `updates`.
+    after: Values | None = None  # The variables that it trains, once it has run.
+    index: int = 0  # In its timeline.
+    counts: tuple[int, ...] = ()  # How often each update of its timeline had been made before it.
+    size: int = 0  # The bytes that it keeps alive.
+
+    @property
+    def program(self) -> Program:
+        return self.describe()

@@ -1,0 +1,223 @@
+"""The recent steps of one model, from which a copy can be brought to any of them.
+
+A snapshot is all of a step's variables, the optimizer's and the seeds too. It is taken every so many steps,
+and the steps between keep only their batches and whatever something else has written meanwhile, as a callback
+may. A snapshot on the host is no copy: TensorFlow makes one when the step writes a variable that is held.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import dropwhile
+from typing import NamedTuple
+
+from tfnb._tf.eager import HANDLES, execute
+from tfnb._tf.steps import is_remote, shape_of
+from tfnb._tf.variables import Handle, Key, read_handles
+from tfnb.watch.copies import Variable, advance
+from tfnb.watch.step import Step, Value, Values
+
+RECENT = 50  # So many steps are kept if they fit.
+
+_LONGEST_STRETCH = 256  # Between two snapshots.
+_BYTES_A_SECOND, _SECONDS_A_VARIABLE = 1.5e9, 3e-5  # Of taking a snapshot and checking it.
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """The variables that a traced step runs on."""
+
+    handles: Mapping[Key, Handle]
+    written: frozenset[Key]  # By the step itself.
+    looked_at: frozenset[Key]  # Those that its losses and gradients need, and those that it trains.
+    repeatable: bool  # A copy draws the same numbers, so it can go forward from a snapshot.
+
+
+class Moment(NamedTuple):
+    """A step with the variables as they were before it. They are not `exact` if they could only be guessed."""
+
+    step: Step
+    values: Values
+    exact: bool
+
+    def kept(self) -> Step:
+        """The step as one that needs no other."""
+        program = self.step.program
+        whole = {"values": self.values, "whole": True, "exact": self.exact, "after": None}
+        return replace(self.step, describe=lambda: program, **whole)  # type: ignore[arg-type]
+
+
+class Timeline:
+    """`budget` is the bytes that it may keep alive, though it always keeps one snapshot."""
+
+    def __init__(self, budget: int) -> None:
+        self.steps: list[Step] = []
+        self.count = 0  # Of all the steps that there were.
+        self.handles: dict[Key, Handle] = {}
+        self.stale: set[Key] = set()  # Written by something else since the latest step.
+        self.budget = budget
+        self._binding: Binding | None = None  # That of the latest step, if a copy can go on from it.
+        self._known: set[Key] = set()  # The variables that a copy would have by now.
+        self._stretch = self._stretch_bytes = 0  # Steps and bytes since the latest checkpoint.
+        self._interval, self._snapshot_seconds, self._snapshot_bytes = 16, 0.0, 0
+        self._began = 0.0
+        self._self_contained = False  # The latest step has only the variables that a look needs.
+        self._cursor: tuple[int, dict[Key, Variable], bool] | None = None
+
+    @property
+    def is_stretched(self) -> bool:
+        """Whether it is time for a checkpoint, after which a snapshot is taken and old steps may go."""
+        return self._stretch >= self._interval or 2 * self._stretch_bytes > self.budget
+
+    def add(self, step: Step, binding: Binding | None, snapshot: bool) -> None:
+        """Take in a step that is about to run. One that is `whole` by itself has no `binding`."""
+        step.index, self.count = self.count, self.count + 1
+        if binding is None:
+            self._stretch_bytes += step.size
+        else:
+            self._read_variables(step, binding, snapshot)
+        self._binding, self._stretch = binding, self._stretch + 1
+        self.steps.append(step)
+
+    def checkpoint(self) -> None:
+        """Drop the steps that are no longer recent or do not fit, and choose the next interval.
+
+        A snapshot costs `c` and a step `s`. With one in every `k` of `n` steps, and half an interval to go
+        forward at the end, `n·c/k + s·k/2` is least at `k = √(2nc/s)`.
+        """
+        now = time.monotonic()
+        if self._binding is None:
+            self._interval = RECENT
+        elif self._stretch > 4:
+            step_seconds = max(now - self._began, 1e-6) / self._stretch
+            best = math.sqrt(2 * self.count * self._snapshot_seconds / step_seconds)
+            self._interval = min(max(round(best), 5), _LONGEST_STRETCH)
+        self._stretch, self._stretch_bytes, self._began = 0, 0, now
+        size, kept = self._snapshot_bytes if self._binding else 0, len(self.steps)
+        for place in reversed(range(len(self.steps))):
+            size += (step := self.steps[place]).size
+            if step.whole:
+                if len(self.steps) - kept >= RECENT or 2 * size > self.budget:
+                    break
+                kept = place
+        del self.steps[:kept]
+        if not self.steps:
+            self._binding = None
+
+    def excerpt(self) -> Timeline:
+        """The timeline as it is now, for steps that can be looked at only later."""
+        excerpt = copy.copy(self)
+        excerpt.steps = self.steps[:]
+        return excerpt
+
+    def interrupt(self) -> None:
+        """No copy can go on from the latest step, as after one that failed."""
+        self._binding = None
+
+    def moment(self, step: Step, wanted: Iterable[Key]) -> Moment | None:
+        """None if the step's snapshot has gone. It is quickest to ask for steps in their order."""
+        if step.whole:
+            return Moment(step, {key: step.values[key] for key in wanted if key in step.values}, step.exact)
+        if not self.steps or (place := step.index - self.steps[0].index) < 0:
+            return None
+        start = next((at for at in range(place, -1, -1) if self.steps[at].whole), -1)
+        if self._cursor is not None and start <= self._cursor[0] - self.steps[0].index <= place:
+            index, variables, exact = self._cursor
+            start = index - self.steps[0].index
+        elif start < 0:
+            return None
+        else:
+            variables, exact = self._start_copy(self.steps[start]), self.steps[start].exact
+        for at in range(start, place):
+            exact &= advance(self.steps[at], variables)
+            variables.update((key, Variable(value)) for key, value in self.steps[at + 1].values.items())
+        self._cursor = step.index, variables, exact
+        values = {key: variables[key].read() for key in wanted if key in variables}
+        return Moment(step, values, exact and all(value is not None for value in values.values()))
+
+    def nearest_values(self, step: Step) -> Values:
+        """The variables of the latest snapshot up to a step, for where it is not worth going forward."""
+        earlier = (kept for kept in reversed(self.steps) if kept.whole and kept.index <= step.index)
+        return next(earlier, step).values
+
+    def after(self, step: Step, wanted: Iterable[Key]) -> Moment | None:
+        """The variables once a step had run. Call it only between steps."""
+        if step.after is not None:
+            return Moment(step, step.after, step.exact)
+        if step.index == self.count - 1:
+            return Moment(step, self.read(wanted), True)
+        place = step.index + 1 - self.steps[0].index if self.steps else -1
+        return self.moment(self.steps[place], wanted) if place >= 0 else None
+
+    def read(self, keys: Iterable[Key]) -> Values:
+        """Variables as they are now, on the host."""
+        values = read_handles({key: self.handles[key] for key in keys if key in self.handles})
+        return {key: _on_host(value) for key, value in values.items()}
+
+    def reachable(self) -> Iterator[Step]:
+        return dropwhile(lambda step: not step.whole, self.steps[:])
+
+    def close(self) -> None:
+        """No step will follow. Those that are kept no longer hold the user's variables."""
+        self.handles, self._binding = {}, None
+        if sum(step.size for step in self.steps) > self.budget:
+            self.steps = []
+
+    def rest(self) -> None:
+        """Let go of the copy that has gone forward."""
+        self._cursor = None
+
+    def _start_copy(self, step: Step) -> dict[Key, Variable]:
+        """A snapshot that is too large to have twice is given up to the copy."""
+        variables = {key: Variable(value) for key, value in step.values.items()}
+        if step.size > self.budget:
+            step.values, step.whole, step.size, self._binding = {}, False, 0, None
+        return variables
+
+    def _read_variables(self, step: Step, binding: Binding, snapshot: bool) -> None:
+        if binding is not self._binding:
+            self.handles.update(binding.handles)
+        if snapshot or self._binding is None or self._self_contained:
+            step.values, step.whole = self.read(binding.looked_at), True
+            # Where a copy would draw other numbers, each step has weights of its own, if they are few.
+            own = (step.values[key] for key in binding.written if key in step.values)
+            self._self_contained = not binding.repeatable and 8 * size_of(own) <= self.budget
+            if not self._self_contained:
+                step.values |= self.read(binding.handles.keys() - binding.looked_at)
+            self._known, changing = set(step.values), binding.written | self.stale
+            self._snapshot_bytes = size_of(step.values[key] for key in changing if key in step.values)
+            self._snapshot_seconds = (
+                self._snapshot_bytes / _BYTES_A_SECOND + len(step.values) * _SECONDS_A_VARIABLE
+            )
+            step.size += self._snapshot_bytes
+            self._stretch_bytes += step.size - (0 if self._stretch else self._snapshot_bytes)
+        else:
+            if self.stale or binding is not self._binding:
+                unknown = binding.handles.keys() - self._known
+                step.values = self.read(unknown | (self.stale & self._known))
+                step.size += size_of(step.values.values())
+                self._known.update(step.values)
+            self._stretch_bytes += step.size
+        self.stale.clear()
+
+
+def size_of(values: Iterable[Value]) -> int:
+    """The bytes of some tensors or arrays."""
+    return sum(_size(value) for value in values if value is not None)
+
+
+def _size(value: Value) -> int:
+    if (size := getattr(value, "nbytes", None)) is not None:
+        return int(size)
+    dtype = value.dtype
+    return 0 if dtype.as_datatype_enum in HANDLES else int(math.prod(shape_of(value)) * dtype.size)
+
+
+def _on_host(value: Value) -> Value:
+    if not is_remote(value.backing_device):
+        return value
+    return execute("Identity", 1, [(value, 0)], ("T", value.dtype.as_datatype_enum))[0]

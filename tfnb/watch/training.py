@@ -1,0 +1,334 @@
+"""Follows the training of one set of variables, and chooses the steps to look at.
+
+A step is only noted as it begins. At a checkpoint, the steps since the last are checked from outside: by their
+losses, and by the weights, to which a NaN sticks. Copies then show the steps that are on the schedule, those
+whose loss has leapt, and the one at which a NaN began.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from tfnb._tf.keras import data_given
+from tfnb._tf.variables import Handle, Key
+from tfnb.diagnose.findings.evidence import TrainedGroup
+from tfnb.record.clock import next_sample
+from tfnb.runtimes.failures import is_failed_check
+from tfnb.watch.kept import Worth, record_sighting
+from tfnb.watch.observers import variables
+from tfnb.watch.observers.layers import Sighting, Survey, VariableSeen
+from tfnb.watch.observers.origins import IndexScreen, checked_tensors, failure_of, replayed
+from tfnb.watch.onset import Onset
+from tfnb.watch.step import Step, Update
+from tfnb.watch.timeline import Binding, Moment, Timeline
+
+if TYPE_CHECKING:
+    from tfnb.watch.watcher import Watcher
+
+Reason = Literal["sample", "spike", "suspect", "index"]
+
+_LEAN = 64  # Most samples have so many times less room. To keep a small value is quicker than to sketch it.
+_DIFFERENT = 0.05  # Of a copy's loss from the step's own.
+
+_UNSEEN = "The layers of this step are out of sight, and so are findings that rest on them: {}."
+_IN_PYTHON = "What this step does in tf.py_function is out of sight, and so is any layer that it calls there."
+_FULL = (
+    "One call takes many steps here, and each sample holds the model's variables until the call returns. To "
+    "stay within --memory, some were left out."
+)
+_DIFFERS = (
+    "Run again on a copy, step {:,} had a loss of {:.4g}, and not its own {:.4g}. Something that tfnb cannot "
+    "see has a part in it, so what is shown of this model's layers and gradients may be off."
+)
+
+
+@dataclass(eq=False)
+class _Wanted:
+    """A step that is to be looked at, with the timeline that can reach it."""
+
+    step: Step
+    timeline: Timeline
+    reason: Reason
+
+
+class Spikes:
+    """Tells the losses that leap above the recent ones. It grows less eager, so that looks stay few."""
+
+    def __init__(self) -> None:
+        self._recent, self._factor, self._first = deque[float](maxlen=50), 2.5, 0.0
+        self._latest = 0.0  # The size of the previous loss, if that was a spike.
+
+    def is_spike(self, loss: float) -> bool:
+        size, recent = abs(loss), self._recent
+        self._first = self._first or size
+        spike = len(recent) > 2 and size > max(self._factor * min(recent[-1], recent[-2]), self._latest)
+        spike = spike and size > self._factor * sorted(recent)[-2]  # One huge spike must not hide the next.
+        if size > 3 * self._first > 0:  # A loss may also creep up.
+            spike, self._first = True, math.inf
+        self._factor *= 1.1 if spike else 1
+        self._latest = size if spike else 0.0
+        recent.append(size)
+        return spike
+
+
+class Training:
+    """One model's, or one half of a GAN's. `group` gathers the evidence."""
+
+    def __init__(self, watcher: Watcher, group: TrainedGroup, budget: int) -> None:
+        self.group, self.timeline = group, Timeline(budget)
+        self.counts: dict[Update, int] = {}  # How often each update has been made, up to the latest check.
+        self.onset = Onset(watcher, group)
+        self._watcher, self._recorder, self._spikes = watcher, watcher.recorder, Spikes()
+        self._unchecked: list[Step] = []
+        self._wanted: list[_Wanted] = []
+        self._latest: Step | None = None
+        self._latest_is_due = False
+        self._next_due = self._next_whole = 0  # The next sample, and the next with the whole room for values.
+        self._recorded = -1  # The index of the latest step that was.
+        self._overran = False  # An index out of range has been reported.
+
+    def begin(self, step: Step, variables: Binding | Mapping[Key, Handle], may_look: bool) -> bool:
+        """A step is about to change the weights. Tells whether it will be sampled.
+
+        Unless it `may_look`, this is called by a tap, where no copy can run.
+        """
+        timeline, age = self.timeline, step.number - self.group.first_step
+        is_due = age >= self._next_due
+        if (checkpoint := is_due or timeline.is_stretched) or self._latest_is_due:
+            self._check(may_look, weights_too=checkpoint)
+            if may_look:
+                self._look()
+            if checkpoint:
+                timeline.checkpoint()
+        if isinstance(variables, Binding):
+            timeline.add(step, variables, snapshot=checkpoint)
+        else:
+            timeline.handles.update(variables)
+            timeline.add(step, None, snapshot=True)
+        self._unchecked.append(step)
+        self._latest, self._latest_is_due, self.group.last_step = step, is_due, step.number
+        if is_due:
+            self._next_due = next_sample(age, self._recorder.options.sample_every)
+        return is_due
+
+    def returned(self) -> None:
+        """A call has ended in whose taps steps began."""
+        if self._wanted:
+            self._look()
+
+    def settle(self) -> None:
+        """Training has ended, at least for now. Its last step is looked at too."""
+        if self._unchecked:
+            self._latest_is_due = True
+            self._check(may_look=True, weights_too=True)
+            self._look(last=self._latest)
+
+    def failed(self, step: Step, error: Exception) -> None:
+        """The latest step has raised an `OpError`, and is not counted."""
+        self._unchecked = [other for other in self._unchecked if other is not step]
+        step.updates, self._latest_is_due = (), False
+        self._check(may_look=True, weights_too=False)
+        self._look()
+        if not is_end_of_data(error) and (moment := self._moment(self.timeline, step)):
+            data = data_given("train")
+            if is_failed_check(
+                str(error)
+            ):  # It has a card of its own, but a NaN that it caught has an origin.
+                self.onset.search(self.timeline, step, including=False)
+                with replayed(moment, checked := checked_tensors(step.program), data) as replay:
+                    finding = None if self.onset.cause else replay.non_finite(checked, ())
+            else:
+                earlier = [other for other in self.timeline.steps if other.index < step.index]
+                finding = failure_of(moment, earlier, error, data)
+            if finding is not None:
+                self._watcher.found(finding, self.group)
+                self._record(moment, self._sight(moment), self.timeline, Worth.FINDING)
+        self.timeline.rest()
+        self.timeline.interrupt()
+
+    def shelve(self) -> None:
+        """Let go of the recent steps, to make room for another model's."""
+        self.settle()
+        self.timeline.steps.clear()
+        self.timeline.interrupt()
+        self._latest = None
+
+    def _check(self, may_look: bool, weights_too: bool) -> None:
+        """Count the steps that have run since the last check, and choose among them from outside."""
+        self._watcher.losses.flush()
+        steps, self._unchecked = self._unchecked, []
+        found: list[tuple[Step, Reason]] = []
+        for step in steps:
+            step.counts = tuple(self.counts.values())
+            for update in step.updates:
+                if update not in self.counts:
+                    self._watcher.first_made(update, step.number)
+                self.counts[update] = self.counts.get(update, 0) + 1
+            found += ((step, reason) for reason in self._reasons(step))
+        latest = self._latest
+        if latest is not None and self._latest_is_due:
+            found.append((latest, "sample"))
+        if (
+            latest is not None
+            and weights_too
+            and self.onset.suspects(self.timeline.read(self._trained(latest)))
+        ):
+            found.append((latest, "suspect"))
+        self._latest_is_due = False
+        if found and latest is not None and not may_look:
+            latest.after = self.timeline.read(self._trained(latest))
+        spikes = [pair for pair in found if pair[1] == "spike"]
+        found = [pair for pair in found if pair[1] != "spike"] + spikes[:1] + spikes[1:][-1:]
+        timeline = self.timeline if may_look or not found else self.timeline.excerpt()
+        self._wanted += (_Wanted(step, timeline, reason) for step, reason in found)
+        self._thin_wanted()
+
+    def _reasons(self, step: Step) -> Iterator[Reason]:
+        if step.loss is not None and not math.isfinite(step.loss):
+            if self.onset.suspects_loss():
+                yield "suspect"
+        elif step.loss is not None and self._spikes.is_spike(step.loss) and not self.onset.cause:
+            yield "spike"
+        if not (self._overran or step.is_eager) and IndexScreen.of(step, self.timeline.handles).is_new(step):
+            yield "index"
+
+    def _thin_wanted(self) -> None:
+        """In one long call, the steps that wait for their look must not fill the memory."""
+        if len(self._wanted) > 3:
+            size = sum(step.size for step in self._wanted[-1].timeline.steps) or 1
+            spare = [wanted for wanted in self._wanted[1:-1] if wanted.reason != "suspect"]
+            if spare and len({wanted.timeline for wanted in self._wanted}) > max(
+                3, self._recorder.options.memory // size
+            ):
+                self._wanted.remove(spare[-1])
+                self._recorder.notice("thinned", _FULL)
+
+    def _look(self, last: Step | None = None) -> None:
+        self._wanted.sort(key=lambda wanted: (wanted.step.index, wanted.reason != "sample"))
+        while self._wanted:
+            wanted = self._wanted.pop(0)
+            with self._watcher.looking():
+                self._look_at(wanted, is_end=wanted.step is last or not wanted.step.index)
+        self.timeline.rest()
+
+    def _look_at(self, wanted: _Wanted, is_end: bool) -> None:
+        step, timeline = wanted.step, wanted.timeline
+        if wanted.reason == "index":
+            screen = IndexScreen.of(step, {})
+            if not self._overran and screen.overruns(Moment(step, timeline.nearest_values(step), False)):
+                self._overrun(self._moment(timeline, step), timeline)
+        elif wanted.reason == "suspect":
+            self._record_onset(timeline, step, before=step.index + 1)
+        elif step.index > self._recorded and (moment := self._moment(timeline, step)):
+            if not (sighting := self._sight(moment)).is_finite:
+                self._record_onset(timeline, step, before=step.index)
+            else:
+                self.onset.was_sound(step)
+            worth = Worth.END if is_end else Worth.SAMPLE if wanted.reason == "sample" else Worth.SPIKE
+            self._record(moment, sighting, timeline, worth, is_sample=wanted.reason == "sample")
+            if sighting.copy.overran and not self._overran:
+                self._overrun(moment, timeline)
+
+    def _record_onset(self, timeline: Timeline, step: Step, before: int) -> None:
+        if (moment := self.onset.search(timeline, step)) is not None:
+            self._watcher.kept.keep(moment, self.group, Worth.FINDING)
+            if self._recorded < moment.step.index < before:
+                self._record(moment, self._sight(moment), timeline, Worth.FINDING)
+
+    def _overrun(self, moment: Moment | None, timeline: Timeline) -> None:
+        if moment and (finding := IndexScreen.of(moment.step, {}).finding(moment, data_given("train"))):
+            self._overran = True
+            self._watcher.found(finding, self.group)
+            self._record(moment, self._sight(moment), timeline, Worth.FINDING)
+
+    def _moment(self, timeline: Timeline, step: Step) -> Moment | None:
+        return timeline.moment(step, step.program.looked_at.union(self._trained(step)))
+
+    def _trained(self, step: Step) -> list[Key]:
+        return [key for update in step.updates for key in update.variables]
+
+    def _sight(self, moment: Moment) -> Sighting:
+        age, memory = moment.step.number - self.group.first_step, self._recorder.options.memory
+        room = memory // (2 if self._watcher.forward_only else 8)
+        if whole := age >= self._next_whole:
+            self._next_whole = max(2 * age, 1)
+        is_special = (
+            (moment.step is self._latest and self._watcher.is_settling) or not self.onset.is_sound(moment.step)
+        )
+        return Survey.of(moment.step.program, self._watcher.paths).sight(
+            moment, room if whole or is_special else room // _LEAN
+        )
+
+    def _record(
+        self, moment: Moment, sighting: Sighting, timeline: Timeline, worth: Worth, is_sample: bool = False
+    ) -> None:
+        watcher, step, group = self._watcher, moment.step, self.group
+        if (step.program.ops and step.program.targets) or watcher.forward_only or worth == Worth.FINDING:
+            watcher.kept.keep(moment, group, worth)
+        if step.index <= self._recorded:
+            return
+        self._recorded, survey = step.index, Survey.of(step.program, watcher.paths)
+        record_sighting(self._recorder, watcher.paths, group, step, sighting)
+        group.uses |= survey.uses
+        watcher.input_places[group] = survey.inputs
+        if not is_sample:
+            group.spikes.append(step.number)
+        elif sighting.evidence is not None and not step.program.unseen:
+            group.add(sighting.evidence)
+        if step.updates and self._is_faithful(moment, sighting):
+            self._record_variables(moment, sighting, timeline, is_sample)
+
+    def _is_faithful(self, moment: Moment, sighting: Sighting) -> bool:
+        """Whether the copy had the step's own weights. Gives a notice of what else it could not show."""
+        step, program, source = moment.step, moment.step.program, self.group.source
+        if program.unseen or (sighting.evidence is None and sighting.copy.gaps):
+            why = (
+                program.unseen
+                or f"{sighting.copy.gaps[0]} would have to run twice. Train eagerly to see them"
+            )
+            self._recorder.notice("no-layers", _UNSEEN.format(why), source)
+        elif any(op.type == "EagerPyFunc" for op in program.ops):
+            self._recorder.notice("no-layers", _IN_PYTHON, source)
+        if moment.exact and sighting.copy.exact and sighting.losses and step.loss is not None:
+            loss, own = sighting.losses[0], step.loss
+            if math.isfinite(loss + own) and not math.isclose(loss, own, rel_tol=_DIFFERENT, abs_tol=1e-4):
+                self._watcher.notice_once(self.group, "copy-differs", _DIFFERS.format(step.number, loss, own))
+        return moment.exact
+
+    def _record_variables(
+        self, moment: Moment, sighting: Sighting, timeline: Timeline, is_sample: bool
+    ) -> None:
+        step, seen = moment.step, sighting.variables
+        for key in (
+            key
+            for update in step.updates
+            if update.hidden
+            for key in update.variables
+            if key in moment.values
+        ):
+            seen[key] = VariableSeen([moment.values[key]], passes=1)
+        after = timeline.after(step, seen)
+        tally = variables.Tally(dict(zip(self.counts, step.counts, strict=False)))
+        expected = variables.Tally({update: step.updates.count(update) for update in step.updates}).steps
+        for ledger in (ledger for ledger in self._watcher.subjects.ledgers if ledger.has_any(expected)):
+            ledger.scaled |= step.program.scaled
+            variables.record_step(
+                self._recorder,
+                ledger,
+                step.number,
+                tally,
+                seen,
+                after.values if after and after.exact else {},
+                is_sample,
+            )
+            if step.program.has_inner_passes and not sighting.copy.gaps:
+                for key in expected.keys() & ledger.variables.keys():
+                    ledger.variables[key].extra += seen.get(key, VariableSeen()).passes - expected[key]
+
+
+def is_end_of_data(error: BaseException) -> bool:
+    return type(error).__name__ == "OutOfRangeError"

@@ -1,0 +1,376 @@
+"""The watch of one capture. Sources hand it steps, and it hands each to the training that it belongs to."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf.frames import layers_around
+from tfnb._tf.keras import Data
+from tfnb._tf.variables import Handle, Key, on_writes
+from tfnb.diagnose.findings.evidence import Model, Traced, TrainedGroup
+from tfnb.diagnose.origins import wording
+from tfnb.diagnose.origins.blame import Place
+from tfnb.record.clock import Phase
+from tfnb.record.finding import Finding
+from tfnb.record.leaf import Content
+from tfnb.record.notice import Code
+from tfnb.record.recorder import Recorder
+from tfnb.runtimes.failures import is_failed_check
+from tfnb.runtimes.hub import HUB
+from tfnb.source.stacks import nearest, user_lines
+from tfnb.watch import Watched
+from tfnb.watch.concluding import conclude
+from tfnb.watch.evaluation import Evaluation
+from tfnb.watch.kept import KeptSteps
+from tfnb.watch.model.layers import Paths
+from tfnb.watch.model.ledger import Ledger
+from tfnb.watch.model.subjects import Subject, Subjects
+from tfnb.watch.observers import variables
+from tfnb.watch.observers.losses import BatchLosses, RunningTotal
+from tfnb.watch.observers.origins import facts_of
+from tfnb.watch.sources.retracing import Retracer
+from tfnb.watch.sources.tapes import Tapes
+from tfnb.watch.sources.traced import TracedSteps
+from tfnb.watch.step import Step, Update
+from tfnb.watch.timeline import Binding
+from tfnb.watch.training import Training
+
+_RECENT_SHARE, _KEPT_SHARE = 4, 8  # A quarter of `--memory` is for recent steps, and an eighth for others.
+_MOST_RECENT = 4  # So many trainings keep their recent steps.
+
+_UNHOOKED = "tfnb cannot hook {} in this version of TensorFlow or Keras ({}), so --watch does not see them."
+
+
+@dataclass
+class _Thread(threading.local):
+    evaluation: Evaluation | None = None
+    model: Callable[[], Any] = field(
+        default_factory=lambda: type(None)
+    )  # The one whose training function Keras is about to call.
+
+
+class Watcher:
+    """Follows the watched models within one `following` block. It is the `LoopObserver` of Keras's loops."""
+
+    def __init__(self, recorder: Recorder, watched: Watched) -> None:
+        self.recorder, self.watched, self.forward_only = recorder, watched, watched.forward_only
+        memory = recorder.options.memory
+        recorder.reserve(memory // _RECENT_SHARE + memory // _KEPT_SHARE)
+        self.subjects = Subjects(watched, self._retire)
+        self.paths = Paths(lambda: self.subjects.ledgers)
+        self.kept = recorder.recording.kept_steps = KeptSteps(
+            self.paths, recorder.options, memory // _KEPT_SHARE
+        )
+        self.losses = BatchLosses(recorder, self.group_of)
+        self.retracer, self.tapes, self.traced = (
+            Retracer(HUB.functions.twins.notes),
+            Tapes(self),
+            TracedSteps(self),
+        )
+        self.groups: list[TrainedGroup] = []  # Those whose gradients a tape has given.
+        self.origins: dict[str, Traced] = {}  # By topic.
+        self.closed: list[tuple[Subject, Model]] = []
+        self.input_places: dict[TrainedGroup, list[int]] = {}  # In its batches.
+        self.explained: set[tuple[int, Phase]] = set()  # Models whose evaluation has a finding.
+        self.is_settling = False
+        self._groups: dict[Update, TrainedGroup] = {}
+        self._differentiated: set[Key] = set()
+        self._trainings: dict[TrainedGroup, Training] = {}  # The latest to begin is last.
+        self._noticed: set[tuple[TrainedGroup, Code]] = set()
+        self._thread, self._lock, self._hooks = _Thread(), threading.RLock(), ExitStack()
+        self._hears_writes = False
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        with self._hooks as hooks:
+            self.subjects.refresh()
+            hooks.enter_context(self.tapes.listening())
+            hooks.enter_context(HUB.functions.observed_by(self.traced))
+            hooks.enter_context(HUB.keras.observed_by(self.recorder, self))
+            yield
+
+    def attempt(
+        self, hooks: ExitStack, subject: str, hooking: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        """Each hook fails alone."""
+        try:
+            hooks.enter_context(hooking())
+        except Exception as error:
+            self.recorder.notice("unguarded", _UNHOOKED.format(subject, error))
+
+    @contextmanager
+    def looking(self) -> Iterator[None]:
+        """For work on copies, of which no failure may reach the program."""
+        with self.recorder.guard("looking at a step"), self.tapes.paused():
+            yield
+
+    def conclude(self, crashed: bool) -> None:
+        """Record the findings and the report. `crashed`: the user's code has raised."""
+        HUB.keras.settle(self.recorder)
+        self.evaluation_ended(completed=False)
+        self.traced.release()
+        for training in list(self._trainings.values()):
+            self._settle(training)
+        try:
+            conclude(self, crashed)
+        finally:
+            self._let_go(list(self._trainings.values()))
+            self.paths.forget_models()
+
+    def close(self, subject: Subject, ledger: Ledger) -> None:
+        """A model's training is over. Its last step is looked at, and its account is closed."""
+        trainings = self._using(ledger.variables)
+        for training in trainings:
+            self._settle(training)
+        counts = {update: count for training in trainings for update, count in training.counts.items()}
+        self.kept.names.update((key, account.name) for key, account in ledger.variables.items())
+        self.closed.append((subject, variables.close(self.recorder, ledger, variables.Tally(counts))))
+
+    # What sources tell of steps.
+
+    def stepping(
+        self, step: Step, on: Binding | Mapping[Key, Handle], may_look: bool, taped: bool = True
+    ) -> bool:
+        """A training step is about to change its weights. Tells whether it will be sampled."""
+        group = self.group_of(step.updates[0], step.number, taped)
+        if (training := self._trainings.get(group)) is None:
+            training = self._start(group, may_look)
+        if isinstance(on, Binding):
+            if not self._hears_writes:
+                self._hears_writes = True
+                self.attempt(self._hooks, "writes to variables", lambda: on_writes(self._written_eagerly))
+            if len(self._trainings) > 1:
+                self.written(on.written, other_than=training)
+        return training.begin(step, on, may_look)
+
+    def extend(self, step: Step, update: Update, handles: Mapping[Key, Handle]) -> None:
+        """An eager step has another backward pass."""
+        step.updates = [*step.updates, update]
+        self._training_of(step).timeline.handles.update(handles)
+
+    def returned(self, step: Step, error: BaseException | None) -> None:
+        """The call has ended in which a traced step was the last. `error` is given if it was that step's."""
+        training = self._training_of(step)
+        if isinstance(error, tf.errors.OpError):
+            with self.looking():
+                training.failed(step, error)
+        else:
+            training.returned()
+
+    def eager_step_failed(self, step: Step, handles: Mapping[Key, Handle], error: Exception) -> None:
+        if (training := next(reversed(self._using(handles)), None)) is None:
+            self.subjects.eager_step(tuple(handles), trains=False)
+            training = self._start(TrainedGroup(set(handles), step.number, "batch_loss"), may_look=True)
+        with self.looking():
+            training.begin(step, handles, may_look=True)
+            training.failed(step, error)
+
+    def python_failed(self, error: Exception) -> None:
+        """A tape is left by an error that no kernel raised: a trace's, or a layer's own check."""
+        clock = self.recorder.clock
+        if (
+            isinstance(error, tf.errors.OpError | ValueError)
+            and not is_failed_check(str(error))
+            and clock.phase == "train"
+        ):
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1]
+            source = next(user_lines((frame.f_code.co_filename, frame.f_lineno) for frame in frames), None)
+            place = Place("/".join(layer.name for layer in layers_around(frames)), source=source or nearest())
+            said = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:600]
+            self.found(wording.step_failed(said, facts_of(clock.step or 0, [], Data()), place), None)
+
+    def written(self, keys: Collection[Key], other_than: Training | None = None) -> None:
+        """Variables are about to be written, which no copy of a step will do."""
+        for training in list(self._trainings.values()) if keys else ():
+            if training is not other_than:
+                training.timeline.stale.update(keys)
+
+    def running_total(self) -> RunningTotal | None:
+        """Of the loss of the model that Keras is training on this thread."""
+        return (
+            RunningTotal(model)
+            if self.recorder.clock.here.announced and (model := self._thread.model()) is not None
+            else None
+        )
+
+    # What sources and observers ask.
+
+    def group_of(self, update: Update, step: int, taped: bool = True) -> TrainedGroup:
+        """Training that goes on with more variables, or with fewer, is of the same group."""
+        if (group := self._groups.get(update)) is None:
+            with self._lock:
+                known = self.groups if taped else dict.fromkeys(self._groups.values())
+                group = next((one for one in known if not one.variables.isdisjoint(update.variables)), None)
+                if group is None:
+                    name = f"batch_loss@model{len(self.groups) + 1}" if self.groups else "batch_loss"
+                    group = TrainedGroup(
+                        set(), step, name, update.source, thread=id(self.recorder.clock.here)
+                    )
+                    self.groups += [group] * taped
+                group.variables.update(update.variables)
+                self._differentiated.update(update.variables if taped else ())
+                group.phase_starts.append(step)
+                self._groups[update] = group
+        group.last_step = max(group.last_step, step)
+        return group
+
+    def first_made(self, update: Update, step: int) -> None:
+        if not update.hidden and update not in self._groups:
+            self.group_of(update, step)
+        for ledger in self.subjects.ledgers:
+            variables.note_update(ledger, update)
+
+    def are_differentiated(self, keys: Iterable[Key]) -> bool:
+        return self._differentiated.issuperset(keys)
+
+    def hidden_among(self, keys: Iterable[Key]) -> tuple[Key, ...]:
+        """The watched weights of which no tape has given a gradient."""
+        ledgers, unseen = self.subjects.ledgers, (key for key in keys if key not in self._differentiated)
+        return tuple(key for key in unseen if any(ledger.is_weight(key) for ledger in ledgers))
+
+    def group_using(self, keys: Collection[Key]) -> TrainedGroup | None:
+        return next((group for group in reversed(self.groups) if not group.variables.isdisjoint(keys)), None)
+
+    def input_places_of(self, group: TrainedGroup) -> list[int]:
+        if group not in self.input_places:  # Its first step may be its only one so far.
+            self.settle(group.variables)
+        return self.input_places.get(group, [])
+
+    def follows(self, model: int) -> bool:
+        """Whether the model with this serial is one to watch."""
+        self.subjects.refresh()
+        return self.watched.anything is not None or any(
+            model in ledger.layers for ledger in self.subjects.ledgers
+        )
+
+    def settle(self, keys: Collection[Key]) -> None:
+        """Bring the training of these variables up to date."""
+        for training in self._using(keys):
+            self._settle(training)
+
+    def is_spoilt(self, keys: Collection[Key]) -> bool:
+        """Whether training has put a NaN into these variables, which a finding tells of already."""
+        self.settle(keys)
+        return any(training.onset.cause and not training.onset.skips for training in self._using(keys))
+
+    def found(
+        self, finding: Finding, group: TrainedGroup | None, phase: Phase = "train", topic: str = ""
+    ) -> None:
+        """A finding is shown at once. With a `topic`, it takes the place of the group's earlier one on that."""
+        owner = next((place for place, other in enumerate(self.groups) if other is group), "")
+        topic, replaces = f"{topic or finding.code} {phase} {owner}", bool(topic)
+        if replaces or topic not in self.origins:
+            self.origins[topic] = Traced(finding, set() if group is None else group.variables, phase)
+            self.recorder.find(topic, finding)
+
+    def report_inputs(self, group: TrainedGroup, parts: Iterable[tuple[str, Content]], step: int) -> None:
+        self.recorder.report(
+            {name + group.suffix: part for name, part in parts}, step, "validation", time.time()
+        )
+
+    def notice_once(self, group: TrainedGroup, code: Code, message: str) -> None:
+        if (group, code) not in self._noticed:
+            self._noticed.add((group, code))
+            self.recorder.notice(code, message, group.source)
+
+    # Keras's loops.
+
+    def training_began(self, model: Any, fitting: bool) -> None:
+        self.evaluation()
+        self.subjects.refresh()
+        self.subjects.adopt(model)
+        if fitting:
+            self.subjects.resume(model)
+
+    def stepping_keras(self, model: Any) -> None:
+        self._thread.model = weakref.ref(model)
+
+    def training_ended(self, model: Any, fitting: bool) -> None:
+        self.losses.flush()
+        self.traced.release()
+        for ledger in self.subjects.ledgers if fitting else ():
+            if ledger.model() is model:
+                self.settle(ledger.variables)
+
+    def evaluation(self) -> Evaluation | None:
+        """The one that this thread is in."""
+        while (evaluation := self._thread.evaluation) is not None and not evaluation.is_running:
+            self.evaluation_ended(completed=False)
+        return evaluation
+
+    def evaluation_began(self, model: Any, phase: Phase) -> None:
+        self._thread.evaluation = Evaluation(self, model, phase, self.evaluation())
+
+    def evaluation_ended(self, completed: bool) -> None:
+        if (evaluation := self._thread.evaluation) is not None:
+            self._thread.evaluation = evaluation.outer
+            evaluation.close(completed)
+            self.traced.release()
+
+    def _start(self, group: TrainedGroup, may_look: bool) -> Training:
+        with self._lock:
+            training = self._trainings[group] = Training(self, group, 0)
+            self.kept.timelines[group] = training.timeline
+            by_age = sorted(
+                self._trainings.values(), key=lambda other: (other is training, other.group.last_step)
+            )
+            for older in by_age[:-_MOST_RECENT] if may_look else ():
+                if older.group.thread == group.thread and older.timeline.steps:
+                    older.shelve()
+            for recent in by_age[-_MOST_RECENT:]:
+                recent.timeline.budget = (
+                    self.recorder.options.memory // _RECENT_SHARE // min(len(by_age), _MOST_RECENT)
+                )
+        return training
+
+    def _training_of(self, step: Step) -> Training:
+        return self._trainings[self._groups[step.updates[0]]]
+
+    def _using(self, keys: Collection[Key]) -> list[Training]:
+        return [
+            training
+            for training in list(self._trainings.values())
+            if not training.group.variables.isdisjoint(keys)
+        ]
+
+    def _settle(self, training: Training) -> None:
+        self.is_settling = True
+        try:
+            with self.looking():
+                training.settle()
+        finally:
+            self.is_settling = False
+
+    def _retire(self, subject: Subject, ledger: Ledger) -> None:
+        trainings = self._using(ledger.variables)
+        self.close(subject, ledger)
+        self._let_go(
+            [
+                one
+                for one in trainings
+                if not any(other.has_any(one.group.variables) for other in self.subjects.ledgers)
+            ]
+        )
+
+    def _let_go(self, trainings: Iterable[Training]) -> None:
+        """A handle keeps its variable's memory alive, on an accelerator too."""
+        for training in trainings:
+            del self._trainings[training.group]
+            training.timeline.close()
+        retired = [group for group in self.kept.timelines if group not in self._trainings]
+        for group in retired[:-1]:
+            del self.kept.timelines[group]
+
+    def _written_eagerly(self, key: Key) -> None:
+        for training in list(self._trainings.values()):
+            training.timeline.stale.add(key)
