@@ -47,8 +47,7 @@ class _Hooks:
         key, ticket = (id(owner), name), object()
         with self._lock:
             if takes is not None:
-                known = self._attributes.get(key)
-                _check_signature(known.original if known else getattr(owner, name), name, takes)
+                self.check_signature(owner, name, takes)
             if key not in self._attributes:
                 original = getattr(owner, name, None) if new else getattr(owner, name)
                 own = original if isinstance(owner, CellType) else vars(owner).get(name)
@@ -62,6 +61,14 @@ class _Hooks:
                 del self._attributes[key].wraps[ticket]
                 self._install(owner, name)
 
+    def check_signature(self, owner: object, name: str, takes: str) -> None:
+        """Raise `Moved` unless `owner.name`, under any hooks, takes these parameters. `...` is any more."""
+        known = self._attributes.get((id(owner), name))
+        found = list(inspect.signature(known.original if known else getattr(owner, name)).parameters)
+        wanted = takes.split()
+        if (found[: len(wanted) - 1] != wanted[:-1]) if wanted[-1] == "..." else (found != wanted):
+            raise Moved(f"{name} now takes ({', '.join(found)})")
+
     def _install(self, owner: object, name: str) -> None:
         with self._lock:
             attribute = self._attributes[id(owner), name]
@@ -73,23 +80,24 @@ class _Hooks:
                 setattr(owner, name, attribute.own)
 
 
-hook = _Hooks().hook  # What is hooked belongs to the process, so there is one list of it.
-
-
-def _check_signature(function: Callable[..., object], name: str, takes: str) -> None:
-    found, wanted = list(inspect.signature(function).parameters), takes.split()
-    if (found[: len(wanted) - 1] != wanted[:-1]) if wanted[-1] == "..." else (found != wanted):
-        raise Moved(f"{name} now takes ({', '.join(found)})")
+_HOOKS = _Hooks()  # What is hooked belongs to the process, so there is one list of it.
+hook, check_signature = _HOOKS.hook, _HOOKS.check_signature
 
 
 def hook_call(
-    user: ModuleType, function: str, wrap: Wrap, when: Callable[[], bool] = lambda: True
+    user: ModuleType,
+    function: str,
+    wrap: Wrap,
+    when: Callable[[], bool] = lambda: True,
+    takes: str | None = None,
 ) -> AbstractContextManager[None]:
     """Have the module `user`, and no other, call `wrap(function)` for its `module.function`.
 
     `when` is asked as the function is looked up, so at other times no frame of tfnb's is on the stack.
     """
     alias, name = function.split(".")
+    if takes is not None:
+        check_signature(getattr(user, alias), name, takes)
     return hook(user, alias, lambda module: _StandIn(module, name, wrap(getattr(module, name)), when))
 
 
