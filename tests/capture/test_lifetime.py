@@ -1,4 +1,4 @@
-"""A capture leaves nothing behind, however and wherever it ends, and gets by where a hook is missing."""
+"""A capture leaves nothing behind, however and wherever it ends."""
 
 import gc
 import itertools
@@ -16,10 +16,10 @@ import keras
 import pytest
 import tensorflow as tf
 from tensorflow.python.eager import context
-from tensorflow.python.ops import gen_dataset_ops, gen_logging_ops, script_ops
+from tensorflow.python.ops import script_ops
 
 import tfnb
-from tests.capture.support import codes, notice, run_script, values
+from tests.capture.support import codes, run_script
 
 
 def everything_hookable():
@@ -255,18 +255,3 @@ def test_a_function_that_prints_nothing_gets_no_twin():
     with tfnb.capture():
         quiet(tf.constant(1))
     assert twins() <= before
-
-
-@pytest.mark.parametrize(
-    ("owner", "hook", "lost", "kept"),
-    [(gen_logging_ops, "_print", "eager", "graph"), (gen_dataset_ops, "reduce_dataset", "data", "eager")],
-)
-def test_a_missing_hook_costs_its_own_route_and_a_notice(owner, hook, lost, kept, monkeypatch, screen):
-    program = make_program()
-    monkeypatch.delattr(owner, hook)
-    with tfnb.capture() as run:
-        program()
-    assert (codes(run), values(run[kept])) == (["text-only"], [1])
-    assert hook in notice(run, "text-only").message
-    assert lost not in run
-    assert screen().startswith(lost)

@@ -63,10 +63,9 @@ def test_a_route_whose_hook_is_missing_falls_back_to_text(kernel):
         """
 from unittest import mock
 from tensorflow.python.ops import gen_logging_ops
-with mock.patch.object(gen_logging_ops, "_print"):
-    del gen_logging_ops._print
+with mock.patch.object(gen_logging_ops, "print_v2", wraps=gen_logging_ops.print_v2):  # Another signature.
     with tfnb.capture() as run:
-        tf.print("x", tf.range(500), summarize=-1)
+        tf.print("x", tf.range(500), summarize=-1, name="x")
 """
     )
     assert reply.stream() == ""

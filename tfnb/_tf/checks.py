@@ -10,6 +10,8 @@ and to the stack traces of ops. Instead:
 A dispatcher that gives a result cancels the error. That is how a failed check is skipped, value checks
 included: for those the constructor raises `_Skip`, a `ValueError`. `check_numerics` is an op, with no such
 function around it, and is skipped by `_retrying` and `_forgiving`.
+
+Each of these hooks may be missing. A check is skipped only if all that it takes to skip it is in place.
 """
 
 from __future__ import annotations
@@ -25,13 +27,22 @@ from types import FrameType
 from typing import Any, Protocol
 
 import tensorflow as tf
-from tensorflow.python.ops import check_ops, control_flow_assert, gen_array_ops, numerics
-from tensorflow.python.util import dispatch
 
 from tfnb._tf.frames import drop_own_frames, module_of, outward
-from tfnb._tf.hooks import hook, hook_call
+from tfnb._tf.hooks import check_signature, hook, hook_call
+from tfnb._tf.private import optional, private
 
-_CHECK_MODULES = {module.__name__ for module in (check_ops, control_flow_assert, numerics)}
+check_ops = private("python.ops.check_ops")
+dispatch = private("python.util.dispatch")
+gen_array_ops = private("python.ops.gen_array_ops")
+
+_CHECK_MODULES = {
+    check.__module__
+    for check in (tf.debugging.assert_equal, tf.debugging.Assert, tf.debugging.assert_all_finite)
+}
+_NUMERICS_MODULE = tf.debugging.check_numerics.__module__
+_UNEXPLAINED = "One that fails there is not explained, and raises even with --keep-going."
+_UNSKIPPED = "One that fails there raises even with --keep-going."
 _HOOKS = ("tfnb._tf.", "tfnb.runtimes.")
 _NOT_FINITE = "Tensor had"
 _PLUMBING = (
@@ -71,25 +82,33 @@ class _Skip(ValueError):
         self.result = result
 
 
+@dataclass(slots=True)
+class _Skips:
+    """Which failed checks the hooks that are in place can skip."""
+
+    dispatched: bool = False
+    numerics: bool = False
+
+
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     """Tell `listener` of every check that fails in Python."""
-    checks = [getattr(check_ops, name) for name in check_ops.__all__ if name.startswith("assert_")]
-    dispatcher = _Dispatcher(listener)
-
-    def skips_numerics() -> bool:
-        return listener.keeps_going() and _function(sys._getframe(2)).startswith("check_numerics")
-
+    skips = _Skips()
     with ExitStack() as stack:
-        for check in (*checks, control_flow_assert.Assert):
-            dispatchers = getattr(check, dispatch.FALLBACK_DISPATCH_ATTR)
-            dispatchers.insert(0, dispatcher)
-            stack.callback(dispatchers.remove, dispatcher)
-        error = tf.errors.InvalidArgumentError
-        stack.enter_context(hook(error, "__init__", lambda original: _constructor(original, listener)))
-        for name, wrap in (("_ops.raise_from_not_ok_status", _retrying), ("_execute.execute", _forgiving)):
-            stack.enter_context(hook_call(gen_array_ops, name, wrap, skips_numerics))
-        stack.enter_context(hook(check_ops, "_make_assert_msg_data", partial(_describing, listener)))
+        cost = "Those of shape and type are not explained, and all raise even with --keep-going."
+        with optional("the dispatch of eager checks", cost):
+            stack.enter_context(_dispatching(listener))
+            skips.dispatched = True
+        with optional("eager checks of values", _UNEXPLAINED):
+            error, wrap = tf.errors.InvalidArgumentError, partial(_constructor, listener, skips)
+            stack.enter_context(hook(error, "__init__", wrap, takes="self node_def op message args"))
+            with optional("eager calls of check_numerics", _UNSKIPPED):  # Never skipped without being seen.
+                stack.enter_context(_skipping_numerics(listener))
+                skips.numerics = True
+        with optional("eager checks of scalar strings", _UNEXPLAINED):
+            stack.enter_context(
+                hook(check_ops, "_make_assert_msg_data", partial(_describing, listener, skips))
+            )
         yield
 
 
@@ -100,25 +119,60 @@ def executing_frames() -> Iterator[FrameType]:
             yield frame
 
 
-def _constructor(original: Callable[..., None], listener: Listener) -> Callable[..., None]:
+@contextmanager
+def _dispatching(listener: Listener) -> Iterator[None]:
+    check_signature(dispatch.OpDispatcher, "handle", "self args kwargs")
+    dispatcher = _Dispatcher(listener, dispatch.OpDispatcher.NOT_SUPPORTED)
+    checks = [getattr(check_ops, name) for name in check_ops.__all__ if name.startswith("assert_")]
+    with ExitStack() as stack:
+        for check in (*checks, tf.debugging.Assert):
+            dispatchers = getattr(check, dispatch.FALLBACK_DISPATCH_ATTR)
+            dispatchers.insert(0, dispatcher)
+            stack.callback(dispatchers.remove, dispatcher)
+        yield
+
+
+@contextmanager
+def _skipping_numerics(listener: Listener) -> Iterator[None]:
+    def skips() -> bool:
+        return listener.keeps_going() and _function(sys._getframe(2)).startswith("check_numerics")
+
+    with (
+        hook_call(gen_array_ops, "_ops.raise_from_not_ok_status", _retrying, skips, takes="e name"),
+        hook_call(gen_array_ops, "_execute.execute", _forgiving, skips, "op_name num_outputs inputs ..."),
+    ):
+        yield
+
+
+def _constructor(listener: Listener, skips: _Skips, original: Callable[..., None]) -> Callable[..., None]:
     # `OpError.__reduce__` reads the names of these parameters.
     def __init__(self: object, node_def: object, op: object, message: str, *args: object) -> None:
         original(self, node_def, op, message, *args)
-        maker = next(_outward(sys._getframe()))
-        if _function(maker) == "_create_c_op":  # It becomes a `ValueError`, which the dispatcher sees.
-            return
-        nearby = islice(_outward(maker), 12)
-        inside = takewhile(lambda frame: module_of(frame).startswith("tensorflow."), nearby)
-        if found := next((frame for frame in inside if _function(frame) in _VALUE_CHECKS), None):
-            # The runtime makes some errors itself, and could not bear another in their place.
-            numerics, in_python = found.f_globals is vars(gen_array_ops), _function(maker) != "quick_execute"
-            result = listener.failed(_failing(found, found, skippable=numerics or in_python))
-            if result and not numerics:
-                raise _Skip(result)
-        elif _is_from_graph(maker):
-            listener.graph_failed(message, maker)
+        result = None
+        with optional("eager checks of values", _UNEXPLAINED):
+            result = _error_made(listener, skips, message)
+        if result:
+            raise _Skip(result)
 
     return __init__
+
+
+def _error_made(listener: Listener, skips: _Skips, message: str) -> Callable[[], object] | None:
+    """Tell `listener` of a new `InvalidArgumentError`. Gives what a dispatcher is to return in its place."""
+    maker = next(_outward(sys._getframe()), None)
+    if maker is None or _function(maker) == "_create_c_op":  # The dispatcher sees it, as a `ValueError`.
+        return None
+    nearby = islice(_outward(maker), 12)
+    inside = takewhile(lambda frame: module_of(frame).startswith("tensorflow."), nearby)
+    if found := next((frame for frame in inside if _function(frame) in _VALUE_CHECKS), None):
+        # The runtime makes some errors itself, and could not bear another in their place.
+        numerics, in_python = module_of(found) == _NUMERICS_MODULE, _function(maker) != "quick_execute"
+        skippable = skips.numerics if numerics else skips.dispatched and in_python
+        result = listener.failed(_failing(found, found, skippable=skippable))
+        return None if numerics else result
+    if _is_from_graph(maker):
+        listener.graph_failed(message, maker)
+    return None
 
 
 def _is_from_graph(maker: FrameType) -> bool:
@@ -128,29 +182,30 @@ def _is_from_graph(maker: FrameType) -> bool:
 
 
 class _Dispatcher:
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(self, listener: Listener, not_supported: object) -> None:
+        self._listener, self._not_supported = listener, not_supported
 
     def handle(self, args: object, kwargs: object) -> object:
         _, error, trace = sys.exc_info()
         if isinstance(error, _Skip):
             return error.result()
-        # The first frame is the one that asks the dispatchers; the check's own have ended.
-        asker, *ended = (frame for frame, _ in islice(traceback.walk_tb(trace), 3))
-        frames = [frame for frame in ended if _function(frame) == "_binary_assert"] or ended
-        if frames and module_of(frames[0]) in _CHECK_MODULES:
-            failing = _failing(frames[0], asker, _function(ended[0]))
-            if result := self._listener.failed(failing):
-                return result()
-        return dispatch.OpDispatcher.NOT_SUPPORTED
+        with optional("eager checks of shape and type", _UNEXPLAINED):
+            # The first frame is the one that asks the dispatchers; the check's own have ended.
+            asker, *ended = (frame for frame, _ in islice(traceback.walk_tb(trace), 3))
+            frames = [frame for frame in ended if _function(frame) == "_binary_assert"] or ended
+            if frames and module_of(frames[0]) in _CHECK_MODULES:
+                failing = _failing(frames[0], asker, _function(ended[0]))
+                if result := self._listener.failed(failing):
+                    return result()
+        return self._not_supported
 
 
 def _retrying(raise_error: Callable[..., None]) -> Callable[..., None]:
     """If its fast path neither raises nor returns a result, `check_numerics` goes on to its slow one."""
 
-    def retry(status: Any, name: object) -> None:
-        if _NOT_FINITE not in status.message:
-            raise_error(status, name)
+    def retry(e: Any, name: object) -> None:
+        if _NOT_FINITE not in getattr(e, "message", _NOT_FINITE):  # If in doubt, the slow path will tell.
+            raise_error(e, name)
 
     return retry
 
@@ -158,9 +213,11 @@ def _retrying(raise_error: Callable[..., None]) -> Callable[..., None]:
 def _forgiving(execute: Callable[..., object]) -> Callable[..., object]:
     """The slow path of `check_numerics`, made to pass its input on."""
 
-    def forgive(*args: object, inputs: list[Any], **keywords: object) -> object:
+    def forgive(
+        op_name: object, num_outputs: int, inputs: list[Any], *args: object, **keywords: object
+    ) -> object:
         try:
-            return execute(*args, inputs=inputs, **keywords)
+            return execute(op_name, num_outputs, inputs, *args, **keywords)
         except tf.errors.InvalidArgumentError as error:
             if _NOT_FINITE not in error.message:
                 raise
@@ -169,14 +226,17 @@ def _forgiving(execute: Callable[..., object]) -> Callable[..., object]:
     return forgive
 
 
-def _describing(listener: Listener, describe: Callable[..., object]) -> Callable[..., object]:
+def _describing(listener: Listener, skips: _Skips, describe: Callable[..., object]) -> Callable[..., object]:
     """TensorFlow trips over a scalar string as it words the error, and raises `AttributeError` instead."""
 
-    def _make_assert_msg_data(*args: object) -> object:
+    def _make_assert_msg_data(*args: object, **kwargs: object) -> object:
         try:
-            return describe(*args)
+            return describe(*args, **kwargs)
         except AttributeError as error:
-            if result := listener.failed(_failing(sys._getframe(1), sys._getframe(1))):
+            check, result = sys._getframe(1), None
+            with optional("eager checks of scalar strings", _UNEXPLAINED):
+                result = listener.failed(_failing(check, check, skippable=skips.dispatched))
+            if result:
                 raise _Skip(result) from None
             drop_own_frames(error)
             raise
@@ -189,7 +249,7 @@ def _failing(found: FrameType, above: FrameType, name: str = "", skippable: bool
     function, variables, caller = _function(found), dict(found.f_locals), above
     for caller in _outward(above):
         module, called = module_of(caller), _function(caller)
-        if module in _CHECK_MODULES or (module == gen_array_ops.__name__ and called == function):
+        if module in _CHECK_MODULES or (module == _NUMERICS_MODULE and called == function):
             name = called if not called.startswith("_") else name
             if called == "assert_near":  # It ends in an `Assert`.
                 function, variables = called, dict(caller.f_locals)

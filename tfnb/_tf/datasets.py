@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops import iterator_ops, multi_device_iterator_ops, structured_function
-from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops
 
 from tfnb._tf.frames import instances
+from tfnb._tf.functions import function_names
+from tfnb._tf.hooks import Wrap, check_signature, hook
+from tfnb._tf.private import optional, private, require
+
+gen_dataset_ops = private("python.ops.gen_dataset_ops")
+gen_experimental_dataset_ops = private("python.ops.gen_experimental_dataset_ops")
+_MultiDeviceIterator = private("python.data.ops.multi_device_iterator_ops", "OwnedMultiDeviceIterator")
+_FunctionWrapper = private("python.data.ops.structured_function", "StructuredFunctionWrapper")
 
 DATASET_OPS = gen_dataset_ops
 # The ops that start to read the dataset that they are given first.
@@ -26,6 +34,8 @@ READERS = (
 )
 
 _IGNORE_EXTERNAL_STATE = 1  # The graph comes back to life in this process, where that state is.
+_OF_A_DATASET = re.compile(r"__inference_(Dataset|tf_data)_")
+_TAKE_INPUT_DATASET = ("reduce_dataset", "save_dataset", "dataset_to_tf_record")  # The others take `dataset`.
 _WRAPPERS = ("_VariantDataset", "_RemoteDataset", "_NestedVariant")
 
 
@@ -36,6 +46,30 @@ class Pipeline:
     functions: frozenset[str] | None = None  # None if it takes in a dataset whose own are out of sight.
     nbytes: int = 0  # Of the tensors that it holds.
     replicated: bool = False  # A strategy has copied it, and so given it resources of its own.
+
+
+@contextmanager
+def around_readers(wrap: Wrap) -> Iterator[None]:
+    """Hook each of `READERS` that is still there, and still takes the dataset first."""
+    with ExitStack() as hooks:
+        for module, name in READERS:
+            with optional(f"tf.data's {name}"):
+                if name == "multi_device_iterator_init":  # A tapped iterator has to be found again at exit.
+                    require(_MultiDeviceIterator, "__mro__")
+                takes = "input_dataset ..." if name in _TAKE_INPUT_DATASET else "dataset ..."
+                hooks.enter_context(hook(module, name, wrap, takes=takes))
+        yield
+
+
+def around_get_next(wrap: Wrap) -> AbstractContextManager[None]:
+    """Hook the op that takes an element from the iterator that it is given first."""
+    check_signature(DATASET_OPS, "make_iterator", "dataset ...")  # Or every iterator would seem to be old.
+    return hook(DATASET_OPS, "iterator_get_next", wrap, takes="iterator ...")
+
+
+def dataset_functions() -> list[str]:
+    """The names of the registered functions that were traced for any dataset."""
+    return list(filter(_OF_A_DATASET.match, function_names()))
 
 
 def pipeline_at(frame: FrameType, variant: Any) -> Pipeline:
@@ -54,7 +88,7 @@ def pipeline_of_iterator(frame: FrameType) -> Pipeline:
 
 def captured_resources() -> dict[str, list[Any]]:
     """The handles that each function of a live dataset takes. Nothing lists them, so search the heap."""
-    wrappers = instances(structured_function.StructuredFunctionWrapper)
+    wrappers = instances(_FunctionWrapper)
     functions = (getattr(wrapper, "_function", None) for wrapper in wrappers)
     return {
         tf.compat.as_str(function.name): [t for t in function.captured_inputs if t.dtype == tf.resource]
@@ -65,19 +99,21 @@ def captured_resources() -> dict[str, list[Any]]:
 
 def destroy_iterators(chosen: Callable[[object], bool]) -> None:
     """End the iterators whose handles are `chosen`, and wait for their threads."""
-    for iterator in instances(iterator_ops.OwnedIterator, multi_device_iterator_ops.OwnedMultiDeviceIterator):
-        if any(map(chosen, vars(iterator).values())):
+    for iterator in instances(tf.data.Iterator, _MultiDeviceIterator):
+        if any(map(chosen, getattr(iterator, "__dict__", {}).values())):
             vars(iterator).clear()
     gc.collect()
 
 
 def to_graph(variant: Any) -> Any:
-    serialised = gen_dataset_ops.dataset_to_graph_v2(variant, external_state_policy=_IGNORE_EXTERNAL_STATE)
+    serialised = tf.raw_ops.DatasetToGraphV2(
+        input_dataset=variant, external_state_policy=_IGNORE_EXTERNAL_STATE
+    )
     return tf.compat.v1.GraphDef.FromString(serialised.numpy())
 
 
 def from_graph(graph: Any) -> Any:
-    return gen_experimental_dataset_ops.dataset_from_graph(graph.SerializeToString())
+    return tf.raw_ops.DatasetFromGraph(graph_def=graph.SerializeToString())
 
 
 def _pipeline(dataset: Any) -> Pipeline:

@@ -6,26 +6,33 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
-from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import core
-from tensorflow.python.framework import ops
-from tensorflow.python.ops import gen_logging_ops, gen_string_ops, logging_ops, summary_ops_v2
-from tensorflow.python.util import traceback_utils
 
 from tfnb._tf.functions import eager_mode, runtime
-from tfnb._tf.hooks import Wrap, hook, hook_call
+from tfnb._tf.hooks import Wrap, check_signature, hook, hook_call
+from tfnb._tf.private import optional, private, require
+
+core = private("python.eager.core")
+gen_string_ops = private("python.ops.gen_string_ops")
+gen_summary_ops = private("python.ops.gen_summary_ops")
+logging_ops = private("python.ops.logging_ops")
+pywrap_tfe = private("python.pywrap_tfe")
+quick_execute = private("python.eager.execute", "quick_execute")
+summary_ops_v2 = private("python.ops.summary_ops_v2")
+traceback_utils = private("python.util.traceback_utils")
 
 # `tf.print` and `v1.Print` look their ops up here at each call, under whatever name the user knows them.
-PRINT_OPS = gen_logging_ops
-EagerTensor = ops.EagerTensor
+PRINT_OPS = private("python.ops.gen_logging_ops")
+EagerTensor = private("python.framework.ops", "EagerTensor") or private("__internal__", "EagerTensor")
 HANDLES = tf.resource.as_datatype_enum, tf.variant.as_datatype_enum  # A `DType` is slow to compare.
+
+NO_FOLDERS = "Series are not named after their writers' folders."
 
 _HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 _TFNB = os.path.dirname(os.path.dirname(__file__))
@@ -58,14 +65,27 @@ def hooks_out_of_tracebacks() -> AbstractContextManager[None]:
 
 
 def around_print(wrap: Wrap) -> AbstractContextManager[None]:
-    """Hook the body that every alias of `tf.print` calls, if it is where it used to be."""
-    function = logging_ops.print_v2
-    while isinstance(function, FunctionType):
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        if "dispatch_target" in cells:
-            return hook(cells["dispatch_target"], "cell_contents", wrap)
-        function = cells["fn"].cell_contents if "fn" in cells else None  # The filter of tracebacks.
+    """Hook the body that every alias of `tf.print` calls, if it is where it used to be. It saves time."""
+    function = tf.print
+    with suppress(AttributeError, ValueError):
+        while isinstance(function, FunctionType):
+            cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+            if "dispatch_target" in cells:
+                check_signature(cells["dispatch_target"], "cell_contents", "inputs kwargs")
+                return hook(cells["dispatch_target"], "cell_contents", wrap)
+            function = cells["fn"].cell_contents if "fn" in cells else None  # The filter of tracebacks.
     return nullcontext()
+
+
+def around_print_op(wrap: Wrap) -> AbstractContextManager[None]:
+    """Hook `print_v2(input, output_stream, end, name)`, to which `tf.print` gives its finished text."""
+    require(logging_ops, "print_v2")
+    return hook(PRINT_OPS, "print_v2", wrap, takes="input output_stream end name")
+
+
+def around_legacy_print_op(wrap: Wrap) -> AbstractContextManager[None]:
+    """Hook `_print(input, data, message, first_n, summarize, name)`, which `tf.compat.v1.Print` calls."""
+    return hook(PRINT_OPS, "_print", wrap, takes="input data message first_n summarize name")
 
 
 def print_arguments(frame: FrameType) -> tuple[tuple[Any, ...], str] | None:
@@ -95,7 +115,12 @@ def read(tensor: Any) -> NDArray[Any]:
 
 def format_tensor(tensor: Any, summarize: int) -> bytes:
     """A tensor as `tf.print` shows it."""
-    text: bytes = gen_string_ops.string_format([tensor], "{}", "{}", summarize)._numpy()
+    try:
+        text: bytes = gen_string_ops.string_format([tensor], "{}", "{}", summarize)._numpy()
+    except (AttributeError, TypeError):  # The public way is slower.
+        text = tf.raw_ops.StringFormat(
+            inputs=[tensor], template="{}", placeholder="{}", summarize=summarize
+        ).numpy()
     return text
 
 
@@ -106,10 +131,15 @@ def execute(
 
     `attrs` are names and values in turn. It may run at every compiled step, so it skips the op's wrapper.
     """
-    context = runtime()
-    tensors = [x if type(x) is EagerTensor else EagerTensor(x, _HOST, dtype) for x, dtype in inputs]
+    context, inputs = runtime(), tuple(inputs)
     try:
+        tensors = [x if type(x) is EagerTensor else EagerTensor(x, _HOST, dtype) for x, dtype in inputs]
         return pywrap_tfe.TFE_Py_Execute(context._handle, device, op, tensors, attrs, outputs) or []
+    except (AttributeError, TypeError):  # It has not run. Inside a callback, to give up would fail the step.
+        with tf.device(_HOST):
+            tensors = [x if isinstance(x, tf.Tensor) else tf.constant(x, dtype) for x, dtype in inputs]
+        with tf.device(device):
+            return quick_execute(op, outputs, tensors, attrs, context) or []
     except core._NotOkStatusException as status:
         raise core._status_to_exception(status) from None
 
@@ -142,13 +172,15 @@ def noting_folders() -> AbstractContextManager[None]:
     def wrap(create: Callable[..., Any]) -> Callable[..., Any]:
         def create_summary_file_writer(writer: Any, logdir: Any, *args: object, **kwargs: object) -> Any:
             if type(writer) is EagerTensor:
-                folder = os.fsdecode(tf.convert_to_tensor(logdir).numpy())
-                writer._tfnb_folder = noted(os.path.abspath(folder) if "://" not in folder else folder)
+                # A folder that is no string is for TensorFlow to refuse.
+                with optional("summary writers", NO_FOLDERS), suppress(TypeError, ValueError):
+                    folder = os.fsdecode(tf.convert_to_tensor(logdir).numpy())
+                    writer._tfnb_folder = noted(os.path.abspath(folder) if "://" not in folder else folder)
             return create(writer, logdir, *args, **kwargs)
 
         return create_summary_file_writer
 
-    return hook(summary_ops_v2.gen_summary_ops, "create_summary_file_writer", wrap)
+    return hook(gen_summary_ops, "create_summary_file_writer", wrap, takes="writer logdir ...")
 
 
 def writer_identity(handle: Any) -> str | int | None:

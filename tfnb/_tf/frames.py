@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import gc
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from types import FrameType
 from typing import Any
 
 _CALLS_A_LAYER = ("keras/src/layers/layer.py", "keras/src/engine/base_layer.py")
+_RUNS_OPS = re.compile(
+    r"tensorflow/python/(eager/execute|client/session|ops/gen_\w+)\.py$|tfnb/_tf/sessions\.py$"
+)
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
@@ -30,6 +35,18 @@ def names_in(frame: FrameType) -> Mapping[str, object]:
 def calls_a_layer(file: str) -> bool:
     """Whether `file` is where Keras 3 or `tf_keras` has `Layer.__call__`."""
     return file.replace("\\", "/").endswith(_CALLS_A_LAYER)
+
+
+@lru_cache(maxsize=256)
+def runs_ops(file: str) -> bool:
+    """Whether `file` is one in which Python waits for TensorFlow to run an op."""
+    return _RUNS_OPS.search(file.replace("\\", "/")) is not None
+
+
+def logged_weight(frame: FrameType) -> Any:
+    """The weight that Keras's TensorBoard callback is logging at or above `frame`, if any."""
+    logging = (caller for caller in outward(frame) if caller.f_code.co_name == "_log_weights")
+    return next((caller.f_locals.get("weight") for caller in logging), None)
 
 
 def running_layer(frame: FrameType | None) -> Any:

@@ -4,35 +4,47 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from types import FrameType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework import function_pb2
-from tensorflow.python.autograph.impl import api as autograph
-from tensorflow.python.eager import context, core
-from tensorflow.python.eager.polymorphic_function import atomic_function
-from tensorflow.python.framework import op_def_registry
-from tensorflow.python.ops import script_ops
-from tensorflow.python.util import tf_stack
 
 from tfnb._tf.frames import module_of, outward
 from tfnb._tf.hooks import Wrap, hook
+from tfnb._tf.private import optional, private, report_loss, require
+
+atomic_function = private("python.eager.polymorphic_function.atomic_function")
+autograph = private("python.autograph.impl.api")
+context = private("python.eager.context")
+core = private("python.eager.core")
+op_def_registry = private("python.framework.op_def_registry")
+script_ops = private("python.ops.script_ops")
+tf_stack = private("python.util.tf_stack")
 
 Position = tuple[str, int]  # A file and a line, as Python numbers it.
-FunctionDef = function_pb2.FunctionDef
-runtime = context.context
-eager_mode = context.eager_mode
+FunctionDef: Any = type(tf.compat.v1.GraphDef().library.function.add())
+runtime = private("python.eager.context", "context")
 
 CONVERTED = "__autograph_generated_file"
+
+_NO_LINES = "Prints and checks there may lack their lines, and the names that come from those."
+_NO_NOTES = "Functions lose their summaries that have no writer, and what is known of layers and gradients."
+_TWINS_IN_ERRORS = "An error's message may name tfnb's copy of a function."
+
+
+def eager_mode() -> AbstractContextManager[object]:
+    """Run ops at once within the block, even where a graph is being built."""
+    return nullcontext() if tf.executing_eagerly() else context.eager_mode()
 
 
 def around_calls(wrap: Wrap) -> AbstractContextManager[None]:
     """Hook `call_function(runtime, name, tensor_inputs, num_outputs)`, by which Python runs any function."""
-    return hook(context.Context, "call_function", wrap)
+    require(atomic_function, "AtomicFunction")
+    require(context.Context, "add_function_def remove_function get_function_def device_spec")
+    return hook(context.Context, "call_function", wrap, takes="self name tensor_inputs num_outputs")
 
 
 def before_calls(listener: Callable[[str, Sequence[Any]], object]) -> AbstractContextManager[None]:
@@ -46,26 +58,46 @@ def before_calls(listener: Callable[[str, Sequence[Any]], object]) -> AbstractCo
 
         return call
 
-    return hook(atomic_function.AtomicFunction, "call_flat", wrap)
+    require(atomic_function.AtomicFunction, "name")
+    return hook(atomic_function.AtomicFunction, "call_flat", wrap, takes="self args")
 
 
-def around_errors(change: Callable[[Any], Any]) -> AbstractContextManager[None]:
+@contextmanager
+def around_errors(change: Callable[[Any], Any]) -> Iterator[None]:
     """Raise `change(error)` for each error of an eager op. Those of function calls do not come this way."""
-    return hook(core, "_status_to_exception", lambda make: lambda status: change(make(status)))
+
+    def wrap(make: Callable[..., Any]) -> Callable[..., Any]:
+        def _status_to_exception(*args: object, **kwargs: object) -> Any:
+            error = make(*args, **kwargs)
+            with optional("the errors of ops", _TWINS_IN_ERRORS):
+                return change(error)
+            return error
+
+        return _status_to_exception
+
+    with ExitStack() as hooks:
+        with optional("the errors of ops", _TWINS_IN_ERRORS):
+            hooks.enter_context(hook(core, "_status_to_exception", wrap))
+        yield
 
 
-def on_definition(listener: Callable[[str, Any], None]) -> AbstractContextManager[None]:
+@contextmanager
+def on_definition(listener: Callable[[str, Any], None]) -> Iterator[None]:
     """Call `listener(name, graph)` whenever a traced graph becomes a function."""
 
     def wrap(from_func_graph: Any) -> Any:
         def define(name: str | bytes, graph: Any, *args: object, **kwargs: object) -> Any:
             function = from_func_graph(name, graph, *args, **kwargs)
-            listener(tf.compat.as_str(function.name), graph)
+            with optional("tracing", _NO_NOTES):
+                listener(tf.compat.as_str(function.name), graph)
             return function
 
         return define
 
-    return hook(atomic_function, "from_func_graph", wrap)
+    with ExitStack() as hooks:
+        with optional("tracing", _NO_NOTES):
+            hooks.enter_context(hook(atomic_function, "from_func_graph", wrap, takes="name graph ..."))
+        yield
 
 
 def calling_function() -> Any:
@@ -101,14 +133,21 @@ def seeding() -> object:
 def edit_message(error: Any, edit: Callable[[str], str]) -> Any:
     """Change the text of an `OpError` in place."""
     if isinstance(before := getattr(error, "message", None), str):
-        error._message = edit(before)
+        after = edit(before)  # `message` cannot be set, and what holds it has a private name.
+        vars(error).update({name: after for name, value in vars(error).items() if value is before})
     return error
 
 
 @cache
 def op_signature(op: str) -> Any:
     """The `OpDef` of an op. Raises LookupError for a function, whose name a node may give as its op."""
-    if (signature := op_def_registry.get(op)) is None:
+    try:
+        signature = op_def_registry.get(op)
+    except (AttributeError, TypeError):  # The public way is much slower.
+        signature = None
+        with suppress(RuntimeError, tf.errors.NotFoundError):
+            signature = tf.Graph().op_def_for_type(op)
+    if signature is None:
         raise LookupError(op)  # Not None, which `cache` would keep for every function ever called.
     return signature
 
@@ -146,12 +185,19 @@ def compiling_device() -> str:
 
 def current_replica() -> str:
     """`replica0` and so on, in the Python code of one among several replicas."""
-    if not tf.compat.v1.get_default_graph()._distribution_strategy_stack:  # `has_strategy` is much slower.
-        return ""
+    try:
+        if not tf.compat.v1.get_default_graph()._distribution_strategy_stack:
+            return ""
+    except AttributeError:  # Only a short cut is lost.
+        pass
     replica = tf.distribute.get_replica_context()
     if replica is None or replica.num_replicas_in_sync == 1:
         return ""
-    return f"replica{tf.get_static_value(replica._replica_id_in_sync_group)}"
+    try:  # The public attribute would add an op to the graph.
+        return f"replica{tf.get_static_value(replica._replica_id_in_sync_group)}"
+    except AttributeError as error:
+        report_loss("replicas", error, "Their prints may share a series.")
+        return ""
 
 
 def position_of(frame: FrameType) -> Position:
@@ -159,35 +205,44 @@ def position_of(frame: FrameType) -> Position:
     position = frame.f_code.co_filename, frame.f_lineno
     if CONVERTED not in position[0]:
         return position
-    mapper = tf_stack._source_mapper_stacks[threading.get_ident()][-1]
-    file, line, *_ = mapper.get_effective_source_map().get(position, position)
+    try:
+        mapper = tf_stack._source_mapper_stacks[threading.get_ident()][-1]
+        file, line, *_ = mapper.get_effective_source_map().get(position, position)
+    except Exception:
+        return _as_written(position)
     return file, line
 
 
 def node_traces(function: str) -> Callable[[str], list[Position]]:
     """Gives the stack at which a function's node was made: innermost first, without TensorFlow's frames."""
-    try:
+    info = None
+    with optional("the stack traces of functions", _NO_LINES), suppress(tf.errors.NotFoundError):
         info = runtime().get_graph_debug_info(function) if runtime()._initialized else None
-    except tf.errors.NotFoundError:
-        info = None
 
     def trace(node: str) -> list[Position]:
-        if info is None:
+        try:
+            return [] if info is None else _trace_in(info, node)
+        except Exception as error:
+            report_loss("the stack traces of functions", error, _NO_LINES)
             return []
-        if node in info.name_to_trace_id:
-            frames = [info.frames_by_id[i] for i in info.traces_by_id[info.name_to_trace_id[node]].frame_id]
-        else:
-            frames = info.traces[node].file_line_cols if node in info.traces else []
-        return [_as_written((info.files[frame.file_index], frame.line)) for frame in reversed(frames)]
 
     return trace
+
+
+def _trace_in(info: Any, node: str) -> list[Position]:
+    if node in info.name_to_trace_id:
+        frames = [info.frames_by_id[i] for i in info.traces_by_id[info.name_to_trace_id[node]].frame_id]
+    else:
+        frames = info.traces[node].file_line_cols if node in info.traces else []
+    return [_as_written((info.files[frame.file_index], frame.line)) for frame in reversed(frames)]
 
 
 def _as_written(position: Position) -> Position:
     """TensorFlow maps converted lines back only on the caller's thread, not on a replica's."""
     if CONVERTED in position[0]:
-        for factories in list(autograph._TRANSPILER._cache._cache.values()):
-            for factory in list(factories.values()):
-                if (origin := factory.source_map.get(position)) is not None:
-                    return origin.loc.filename, origin.loc.lineno
+        with optional("the code that AutoGraph converts", _NO_LINES):
+            for factories in list(autograph._TRANSPILER._cache._cache.values()):
+                for factory in list(factories.values()):
+                    if (origin := factory.source_map.get(position)) is not None:
+                        return origin.loc.filename, origin.loc.lineno
     return position

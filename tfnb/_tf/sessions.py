@@ -10,15 +10,20 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import tensorflow as tf
-from tensorflow.core.protobuf import config_pb2
-from tensorflow.python.client import pywrap_tf_session as c_api
-from tensorflow.python.client.session import BaseSession
 
 from tfnb._tf.frames import drop_own_frames
 from tfnb._tf.hooks import hook
+from tfnb._tf.private import optional, private, report_loss
 
-RunOptions = config_pb2.RunOptions
-_Plan = config_pb2.CallableOptions
+c_api = private("python.client.pywrap_tf_session")
+BaseSession = private("python.client.session", "BaseSession")
+RunOptions = tf.compat.v1.RunOptions
+_Plan = private("core.protobuf.config_pb2", "CallableOptions")
+
+# What `Runner.run` raises if it cannot start. Once it has started, what goes wrong is an `OpError`.
+NOT_STARTED = AttributeError, LookupError, TypeError, ValueError
+
+_CALLABLES = "the callables of sessions"
 
 
 class Request(NamedTuple):
@@ -92,19 +97,30 @@ class Runner:
 
 
 @contextmanager
-def around_steps(handle: Callable[[Step], Any]) -> Iterator[None]:
-    """Leave each run of any session to `handle`, which gives its results."""
+def around_steps(handle: Callable[[Step], Any]) -> Iterator[bool]:
+    """Leave each run of any session to `handle`, which gives its results.
+
+    Gives whether every way to run a session is hooked.
+    """
     plans: WeakKeyDictionary[Any, tuple[Request, bytes]] = WeakKeyDictionary()
 
     def wrap_run(original: Any) -> Any:
-        def run(session: Any, options: Any, feeds: Any, fetches: Any, targets: Any, metadata: Any) -> Any:
-            fed = {_tensor_name(tensor): value for tensor, value in feeds.items()}
-            names = tuple(map(_tensor_name, fetches)), tuple(map(c_api.TF_OperationName, targets))
-            request = Request(tuple(sorted(fed)), *names)
-            settings = c_api.TF_GetBuffer(options) if options else b""
-            as_asked = partial(original, session, options, feeds, fetches, targets, metadata)
+        def run(
+            session: Any, options: Any, feed_dict: Any, fetch_list: Any, target_list: Any, run_metadata: Any
+        ) -> Any:
+            as_asked = partial(original, session, options, feed_dict, fetch_list, target_list, run_metadata)
             try:
-                return handle(Step(session, as_asked, request, fed, settings, metadata))
+                fed = {_tensor_name(tensor): value for tensor, value in feed_dict.items()}
+                names = tuple(map(_tensor_name, fetch_list)), tuple(map(c_api.TF_OperationName, target_list))
+                settings = c_api.TF_GetBuffer(options) if options else b""
+                step = Step(
+                    session, as_asked, Request(tuple(sorted(fed)), *names), fed, settings, run_metadata
+                )
+            except Exception as error:
+                report_loss("sessions", error)
+                step = Step(session, as_asked)
+            try:
+                return handle(step)
             except tf.errors.OpError as error:
                 drop_own_frames(error)
                 raise
@@ -112,34 +128,51 @@ def around_steps(handle: Callable[[Step], Any]) -> Iterator[None]:
         return run
 
     def wrap_partial_run(original: Any) -> Any:
-        return lambda session, *args: handle(Step(session, lambda: original(session, *args)))
+        def run(session: Any, *args: object, **kwargs: object) -> Any:
+            return handle(Step(session, partial(original, session, *args, **kwargs)))
+
+        return run
 
     def wrap_make(original: Any) -> Any:
-        def make(session: Any, plan: Any) -> Any:
-            function = original(session, plan)
-            connections = tuple((link.to_tensor, link.from_tensor) for link in plan.tensor_connection)
-            request = Request(tuple(plan.feed), tuple(plan.fetch), tuple(plan.target), connections)
-            plans[function] = request, plan.run_options.SerializeToString()
+        def make(session: Any, callable_options: Any) -> Any:
+            function, plan = original(session, callable_options), callable_options
+            with optional(_CALLABLES):
+                connections = tuple((link.to_tensor, link.from_tensor) for link in plan.tensor_connection)
+                request = Request(tuple(plan.feed), tuple(plan.fetch), tuple(plan.target), connections)
+                plans[function] = request, plan.run_options.SerializeToString()
             return function
 
         return make
 
     def wrap_call(original: Any) -> Any:
         def call(function: Any, *args: object, **kwargs: object) -> Any:
-            # A run that is made in another way would leave the caller's `run_metadata` empty.
-            request, options = (None, b"") if kwargs.get("run_metadata") else plans.get(function, (None, b""))
-            fed = dict(zip(request.feeds, args, strict=False)) if request else {}
-            as_asked = partial(original, function, *args, **kwargs)
-            return handle(Step(function._session, as_asked, request, fed, options, is_callable=True))
+            as_asked, step = partial(original, function, *args, **kwargs), None
+            try:
+                # A run that is made in another way would leave the caller's `run_metadata` empty.
+                request, options = (None, b"") if any(kwargs.values()) else plans.get(function, (None, b""))
+                fed = dict(zip(request.feeds, args, strict=False)) if request else {}
+                step = Step(function._session, as_asked, request, fed, options, is_callable=True)
+            except Exception as error:
+                report_loss(_CALLABLES, error)
+            return as_asked() if step is None else handle(step)
 
         return call
 
     with ExitStack() as hooks:
-        hooks.enter_context(hook(BaseSession, "_call_tf_sessionrun", wrap_run))
-        hooks.enter_context(hook(BaseSession, "_call_tf_sessionprun", wrap_partial_run))
-        hooks.enter_context(hook(BaseSession, "_make_callable_from_options", wrap_make))
-        hooks.enter_context(hook(BaseSession._Callable, "__call__", wrap_call))  # `tf_keras` runs by these.
-        yield
+        hooked = 0
+        with optional("sessions"):
+            takes = "self options feed_dict fetch_list target_list run_metadata"
+            hooks.enter_context(hook(BaseSession, "_call_tf_sessionrun", wrap_run, takes=takes))
+            hooked += 1
+        with optional("the partial runs of sessions", "Ops that never ran are not pointed out."):
+            hooks.enter_context(hook(BaseSession, "_call_tf_sessionprun", wrap_partial_run))
+            hooked += 1
+        with optional(_CALLABLES):  # `tf_keras` runs by these.
+            hooks.enter_context(hook(BaseSession._Callable, "__call__", wrap_call, takes="self args kwargs"))
+            hooked += 1
+            takes = "self callable_options"
+            hooks.enter_context(hook(BaseSession, "_make_callable_from_options", wrap_make, takes=takes))
+        yield hooked == 3
 
 
 def function_definition(graph: Any, name: str) -> Any:

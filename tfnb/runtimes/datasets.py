@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import atexit
 import builtins
-import re
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +26,7 @@ import tensorflow as tf
 from tfnb._tf import datasets, functions
 from tfnb._tf.datasets import Pipeline
 from tfnb._tf.frames import drop_own_frames
-from tfnb._tf.hooks import hook
+from tfnb._tf.private import optional
 from tfnb.graph.library import Library, callee_names, rename_callees
 from tfnb.graph.twins import Function, Twin, Twins
 from tfnb.probes import RULES
@@ -40,7 +39,6 @@ from tfnb.transports.twinning import Variant, make_twin
 MOST_BYTES = 1 << 30  # A graph holds 2 GB at most, and copying it takes several times its size.
 MOST_BYTES_FOR_MINOR = 1 << 25  # Copying takes about 20 ms a megabyte, though the check may never fail.
 
-_OF_A_DATASET = re.compile(r"__inference_(Dataset|tf_data)_")
 _RESOURCE = tf.resource.as_datatype_enum
 _COPIES, _READS = "_tfnb_copies", "_tfnb_reads"
 _UNCOPIED = "tfnb has to copy a dataset to tap it, and cannot copy this one ({}). Its prints stay text."
@@ -82,10 +80,10 @@ class Datasets:
         """Send what the functions of datasets run to the sink."""
         with ExitStack() as hooks:
             hooks.callback(self._drop_copies)
-            for module, name in datasets.READERS:
-                hooks.enter_context(hook(module, name, self._reading))
+            hooks.enter_context(datasets.around_readers(self._reading))
             if not hasattr(builtins, "get_ipython"):  # There the text of old iterators is heard.
-                hooks.enter_context(hook(datasets.DATASET_OPS, "iterator_get_next", self._getting_next))
+                with optional("iterators that were made before the capture"):
+                    hooks.enter_context(datasets.around_get_next(self._getting_next))
             yield
 
     def tapped(
@@ -114,21 +112,25 @@ class Datasets:
         atexit.register(_stop_tapped_iterators)
 
     def _reading(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def read(dataset: Any, *arguments: Any, **attrs: Any) -> Any:
+        def read(*arguments: Any, **attrs: Any) -> Any:
             if (recorder := self._sink.recorder) is not None and tf.executing_eagerly():
                 with recorder.guard("tapping a dataset"):
-                    given = dataset
+                    given, *rest = arguments
+                    iterators = [
+                        handle for handle in rest[:1] if getattr(handle, "dtype", None) is tf.resource
+                    ]
+                    for iterator in iterators:
+                        setattr(iterator, _READS, None)
                     dataset = self.tapped(given, partial(datasets.pipeline_at, sys._getframe(1), given))
+                    if iterators and dataset is not given:
+                        self.keep_for(iterators, [given])
+                    arguments = dataset, *rest
                     if "f" in attrs:
                         owner = functions.atomic_of(attrs["f"])
                         function = self._twins.register(owner.name, owner)
                         attrs["f"] = self._twin_of(recorder, function).names.get(function.name, attrs["f"])
-                    if arguments and getattr(arguments[0], "dtype", None) is tf.resource:
-                        setattr(arguments[0], _READS, None)
-                        if dataset is not given:
-                            self.keep_for(arguments[:1], [given])
             try:
-                return original(dataset, *arguments, **attrs)
+                return original(*arguments, **attrs)
             except tf.errors.OpError as error:
                 drop_own_frames(error)
                 raise
@@ -138,8 +140,8 @@ class Datasets:
     def _getting_next(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def get_next(iterator: Any, *arguments: Any, **attrs: Any) -> Any:
             if not hasattr(iterator, _READS) and (recorder := self._sink.recorder) and tf.executing_eagerly():
-                setattr(iterator, _READS, None)
                 with recorder.guard("looking at an iterator"):
+                    setattr(iterator, _READS, None)
                     names = datasets.pipeline_of_iterator(sys._getframe(1)).functions or ()
                     bodies = (body for name in names for body in Library().functions_from(name).values())
                     if any(node.op.startswith("Print") for body in bodies for node in body.node_def):
@@ -162,7 +164,7 @@ class Datasets:
 
         trials = []  # Of the pipeline's functions or, where those are not known, of those of all datasets.
         known = pipeline.functions is not None
-        names = pipeline.functions if known else filter(_OF_A_DATASET.match, functions.function_names())
+        names = pipeline.functions if known else datasets.dataset_functions()
         for name in names or ():
             with suppress(tf.errors.NotFoundError):  # Its dataset was collected a moment ago.
                 trials.append(twin([name]))

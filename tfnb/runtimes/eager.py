@@ -22,6 +22,7 @@ from tfnb._tf.eager import read
 from tfnb._tf.frames import running_layer
 from tfnb._tf.functions import op_signature, position_of
 from tfnb._tf.hooks import hook
+from tfnb._tf.private import optional
 from tfnb.graph.library import Library, Notes
 from tfnb.graph.rewriter import add
 from tfnb.graph.standins import EagerGraph
@@ -29,7 +30,7 @@ from tfnb.ops import printing
 from tfnb.probes import RULES
 from tfnb.probes.printers import LayerNote, running_printer
 from tfnb.probes.prints import identity_name, record_identity
-from tfnb.probes.probe import Shows
+from tfnb.probes.probe import Probe, Shows
 from tfnb.probes.text import KERAS_ADVICE, format_simply, trace_time_advice
 from tfnb.probes.values import leaves_of
 from tfnb.record.recorder import Recorder
@@ -55,17 +56,21 @@ def tap_eager(sink: Sink, notes: Notes) -> Iterator[None]:
     def tap_module(module: ModuleType | None) -> ModuleType | None:
         if module is not None and module not in hooked:
             hooked.add(module)
-            hooks.enter_context(eager.around_ops(module, taps.op))
+            with optional("eager ops", "Those that are called directly, as by tf.raw_ops, are not recorded."):
+                hooks.enter_context(eager.around_ops(module, taps.op))
         return module
 
     def tap_loading(load: _Function) -> _Function:
         return wraps(load)(lambda *args, **kwargs: tap_module(load(*args, **kwargs)))
 
     with ExitStack() as hooks:
-        hooks.enter_context(hook(eager.PRINT_OPS, "print_v2", taps.print_op))
-        hooks.enter_context(hook(eager.PRINT_OPS, "_print", taps.legacy_op))
+        with optional("eager prints"):
+            hooks.enter_context(eager.around_print_op(taps.print_op))
+        with optional("eager calls of tf.compat.v1.Print"):
+            hooks.enter_context(eager.around_legacy_print_op(taps.legacy_op))
+        with optional("the filter of tracebacks", "They may show frames of tfnb's."):
+            hooks.enter_context(eager.hooks_out_of_tracebacks())
         hooks.enter_context(eager.around_print(taps.print_body))
-        hooks.enter_context(eager.hooks_out_of_tracebacks())
         hooks.enter_context(hook(printing, "emit", taps.identity))
         for module in (*map(eager.module_with, taps.ops), *eager.op_libraries()):
             tap_module(module)
@@ -82,22 +87,33 @@ class _Taps:
         self._runs: defaultdict[object, Iterator[int]] = defaultdict(itertools.count)
 
     def op(self, execute: _Function) -> _Function:
-        def fast_path(context: Any, op: str, name: Any, *arguments: Any) -> Any:
-            if op not in self.ops:
-                return execute(context, op, name, *arguments)
-            count = len(op_signature(op).input_arg)
-            inputs, rest = arguments[:count], arguments[count:]
-            attrs = dict(zip(rest[::2], rest[1::2], strict=True))
-            return self._run(op, inputs, attrs, lambda *given: execute(context, op, name, *given, *rest))
+        def fast_path(*arguments: Any) -> Any:
+            """It has no signature to check. It takes a context, the op, a name, inputs and attributes."""
+            try:
+                if wanted := (op := arguments[1]) in self.ops:
+                    end = 3 + len(op_signature(op).input_arg)
+                    first, inputs, rest = arguments[:3], arguments[3:end], arguments[end:]
+                    attrs = dict(zip(rest[::2], rest[1::2], strict=True))
+            except Exception as error:
+                wanted = False
+                if (recorder := self._sink.recorder) is not None:
+                    recorder.fault("reading an op", error)
+            if not wanted:
+                return execute(*arguments)
+            return self._run(op, inputs, attrs, lambda *given: execute(*first, *given, *rest))
 
         return fast_path
 
     def legacy_op(self, original: _Function) -> _Function:
-        def _print(input: Any, data: Any, message: Any, first_n: Any, summarize: Any, name: Any) -> Any:
+        def _print(
+            input: Any, data: Any, message: Any = "", first_n: Any = -1, summarize: Any = 3, name: Any = None
+        ) -> Any:
             attrs = {"message": message, "first_n": first_n, "summarize": summarize}
             if tf.executing_eagerly() and isinstance(data, list | tuple):
                 return self._run("Print", [input, data], attrs, partial(original, **attrs, name=name))
-            self._note_layer()
+            if (recorder := self._sink.recorder) is not None:
+                with recorder.guard("reading a print"):
+                    self._note_layer()
             return original(input, data, message, first_n, summarize, name)
 
         return _print
@@ -118,18 +134,16 @@ class _Taps:
 
     def print_op(self, original: _Function) -> _Function:
         def print_v2(input: Any, output_stream: str = "stderr", end: str = "\n", name: Any = None) -> Any:
-            recorder, frame = self._sink.recorder, sys._getframe(1)
-            if recorder is None or (given := eager.print_arguments(frame)) is None:
+            recorder, frame, text = self._sink.recorder, sys._getframe(1), None
+            try:
+                if recorder is not None and (given := eager.print_arguments(frame)) is not None:
+                    inputs, fixed_text = given
+                    text = self._eager_text(recorder, input, end, fixed_text, frame)
+            except Exception as error:
+                if recorder is not None:
+                    recorder.fault("reading a print", error)
+            if recorder is None or text is None:
                 return original(input, output_stream, end, name)
-            inputs, fixed_text = given
-            if type(input).__name__ == "KerasTensor":  # tf_keras has made a layer of the formatting.
-                recorder.notice("trace-time-value", KERAS_ADVICE, stacks.nearest(frame))
-                return original(input, output_stream, end, name)
-            if not (tf.executing_eagerly() and isinstance(end, str | bytes)):
-                _check_fixed_text(recorder, fixed_text, frame)
-                self._note_layer()
-                return original(input, output_stream, end, name)
-            text = tf.convert_to_tensor(input).numpy() + tf.compat.as_bytes(end)
             if recorder.options.tee or output_stream.startswith("file://"):
                 eager.print_plainly(text, output_stream)
             return self._record(recorder, text.decode(errors="replace"), inputs, fixed_text, frame)
@@ -157,32 +171,54 @@ class _Taps:
 
         return emit
 
+    def _eager_text(self, recorder: Recorder, text: Any, end: Any, fixed: str, frame: FrameType) -> Any:
+        """The bytes that the op of a `tf.print` is about to write; None if it is being put in a graph."""
+        if type(text).__name__ == "KerasTensor":  # tf_keras has made a layer of the formatting.
+            recorder.notice("trace-time-value", KERAS_ADVICE, stacks.nearest(frame))
+        elif tf.executing_eagerly() and isinstance(end, str | bytes):
+            return tf.convert_to_tensor(text).numpy() + tf.compat.as_bytes(end)
+        else:
+            _check_fixed_text(recorder, fixed, frame)
+            self._note_layer()
+        return None
+
     def _run(self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any], execute: _Function) -> Any:
         """Run an op by `execute(*inputs)`, unless its probe stands in for it, and fire that probe."""
         if (recorder := self._sink.recorder) is None:
             return execute(*inputs)
+        probe = None
+        with recorder.guard("reading an op"):
+            probe = self._probe(op, inputs, attrs)
+        while self._library.notices:
+            notice = self._library.notices.pop()
+            recorder.notice(notice.code, notice.message, notice.source)
+        if probe is not None and isinstance(probe.effect, Shows):
+            with recorder.guard("recording an op"):
+                self._fire(probe, result := tf.identity(inputs[0]) if probe.node.outputs else None)
+                return result
+            probe = None
+        result = execute(*inputs)
+        if probe is not None:
+            with recorder.guard("recording an op"):
+                self._fire(probe, result)
+        return result
+
+    def _probe(self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Probe | None:
         graph = EagerGraph(self._library, stacks.outside_tensorflow(sys._getframe()))
         given = {name: value for name, value in attrs.items() if value is not None}
         try:
             node = add(graph, op, *map(graph.given, inputs, op_signature(op).input_arg), **given)
         except (TypeError, ValueError, tf.errors.OpError):
-            return execute(*inputs)  # It has its own words for what is wrong.
-        probe = None
-        with recorder.guard("reading an op"):
-            probe = RULES.probe(node)
-        while self._library.notices:
-            notice = self._library.notices.pop()
-            recorder.notice(notice.code, notice.message, notice.source)
-        if probe is None:
-            return execute(*inputs)
-        shows = isinstance(probe.effect, Shows)
-        result = (tf.identity(inputs[0]) if node.outputs else None) if shows else execute(*inputs)
+            return None  # The op has its own words for what is wrong.
+        return RULES.probe(node)
+
+    def _fire(self, probe: Probe, result: Any) -> None:
+        node = probe.node
         made = dict(zip(node.outputs, tf.nest.flatten(result), strict=False))
         values = [read(made[tensor]) if tensor in made else tensor.constant for tensor in probe.tensors]
         counted = isinstance(probe.effect, Shows) and probe.effect.first_n >= 0
-        runs = self._runs[op, str(node.proto.attr)] if counted else None
+        runs = self._runs[node.op, str(node.proto.attr)] if counted else None
         Tap(self._sink, probe, runs=runs).fire(values)  # type: ignore[arg-type]
-        return result
 
     def _note_layer(self) -> None:
         if tf.inside_function() and (layer := running_layer(sys._getframe())) is not None:

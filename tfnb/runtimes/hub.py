@@ -1,7 +1,7 @@
 """Hooks every runtime for the first capture to open, and unhooks them after the last to close.
 
-Runtimes rest on private API, so each is hooked on its own: one that fails costs a notice, and leaves its
-prints to be heard as text. This module imports no TensorFlow, and waits for the program to.
+Runtimes rest on private API, so each is imported and hooked on its own: one that fails costs a notice, and
+leaves its prints to be heard as text. This module imports no TensorFlow, and waits for the program to.
 """
 
 from __future__ import annotations
@@ -9,23 +9,24 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from tfnb._tf.hooks import once_imported
+from tfnb._tf.private import on_loss, optional
 from tfnb.record.recorder import Recorder
 from tfnb.runtimes.keras import PACKAGES, Keras
 from tfnb.runtimes.streams import Streams
 from tfnb.transports.sink import Sink
 
 if TYPE_CHECKING:
+    from tfnb.graph.library import Notes
     from tfnb.runtimes.functions import Functions
 
 _UNHOOKED = (
-    "tfnb cannot hook {} in TensorFlow {} ({}). What is printed there is kept as text only. Update tfnb, or "
-    "use a TensorFlow that it is tested with."
+    "tfnb cannot hook {} in TensorFlow {} ({}). {} Update tfnb, or use a TensorFlow that it is tested with."
 )
 
 
@@ -38,6 +39,7 @@ class Hub:
         self._lock = threading.RLock()
         self._recorders: list[Recorder] = []
         self._hooks = ExitStack()
+        self._losses: dict[tuple[str, str], str] = {}  # The notices of the hooks that are now in place.
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forked)
 
@@ -56,9 +58,13 @@ class Hub:
                 self._sink.recorder = recorder
                 if len(self._recorders) == 1:
                     self._hooks.close()  # A forked child still has its parent's.
+                    self._losses = {}
+                    self._hooks.enter_context(on_loss(self._lost))
                     self._hooks.enter_context(once_imported("tensorflow", self._hook))
                     for package in PACKAGES:
                         self._hooks.enter_context(once_imported(package, partial(self._follow, package)))
+                for message in list(self._losses.values()):
+                    recorder.notice("text-only", message)
             yield
         finally:
             with self._lock, recorder.guard("ending the capture"):
@@ -79,36 +85,49 @@ class Hub:
         return nullcontext()
 
     def _hook(self) -> None:
-        streams = Streams(self._sink)
-        self._try("printed text", streams.listening)
-        self._try("anything", partial(self._runtimes, streams))
+        sink, streams, enter = self._sink, Streams(self._sink), self._hooks.enter_context
+        with optional("printed text"):
+            enter(streams.listening())
+        with optional("eager prints"):
+            from tfnb.runtimes.eager import tap_eager
+
+            enter(tap_eager(sink, self._notes()))
+        with optional("tf.function and Keras"):
+            enter(self.functions.tapping())
+        with optional("tf.data"):
+            enter(self.functions.datasets.tapping())
+        with optional("sessions"):
+            from tfnb.runtimes.sessions import tap_sessions
+
+            enter(tap_sessions(sink, streams))
+        with optional("summaries", "Those that are eager or have no writer are not recorded."):
+            from tfnb.runtimes.summaries import tap_summaries
+
+            enter(tap_summaries(sink, self._notes()))
+        with optional(
+            "checks", "Those that fail eagerly are not explained, and raise even with --keep-going."
+        ):
+            from tfnb.runtimes.failures import tap_failures
+
+            enter(tap_failures(sink))
+
+    def _notes(self) -> Notes:
+        """Where eager hooks leave notes for twins. If there can be no twins, nobody will read them."""
+        from tfnb.graph.library import Notes
+
+        with suppress(Exception):
+            return self.functions.twins.notes
+        return Notes()
 
     def _follow(self, package: str) -> None:
         with self._recorders[-1].guard(f"hooking {package}, whose history is therefore missing"):
             self._hooks.enter_context(self.keras.following(package))
 
-    @contextmanager
-    def _runtimes(self, streams: Streams) -> Iterator[None]:
-        from tfnb.runtimes.eager import tap_eager
-        from tfnb.runtimes.failures import tap_failures
-        from tfnb.runtimes.sessions import tap_sessions
-        from tfnb.runtimes.summaries import tap_summaries
-
-        sink, notes = self._sink, self.functions.twins.notes
-        self._try("eager prints", partial(tap_eager, sink, notes))
-        self._try("tf.function and Keras", self.functions.tapping)
-        self._try("tf.data", self.functions.datasets.tapping)
-        self._try("sessions", partial(tap_sessions, sink, streams))
-        self._try("summaries", partial(tap_summaries, sink, notes))
-        self._try("checks", partial(tap_failures, sink))
-        yield
-
-    def _try(self, subject: str, hooking: Callable[[], AbstractContextManager[None]]) -> None:
-        try:
-            self._hooks.enter_context(hooking())
-        except Exception as error:
-            version = sys.modules["tensorflow"].__version__
-            self._recorders[-1].notice("text-only", _UNHOOKED.format(subject, version, error))
+    def _lost(self, subject: str, error: Exception, cost: str) -> None:
+        version = getattr(sys.modules.get("tensorflow"), "__version__", "")
+        message = self._losses.setdefault((subject, cost), _UNHOOKED.format(subject, version, error, cost))
+        if (recorder := self._sink.recorder) is not None:
+            recorder.notice("text-only", message)
 
     def _forked(self) -> None:
         """Nobody will read a child's copy of a recording, so it is left to print as plain TensorFlow does."""

@@ -12,23 +12,18 @@ during a run. Whatever no recorded print claims is passed on when the last run i
 from __future__ import annotations
 
 import os
-import re
 import sys
 import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Set
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from functools import lru_cache
 from typing import IO
 
-from tfnb._tf.frames import outward
+from tfnb._tf.frames import outward, runs_ops
 from tfnb._tf.hooks import hook
 from tfnb.transports.sink import Sink
 
-_RUNS_OPS = re.compile(
-    r"tensorflow/python/(eager/execute|client/session|ops/gen_\w+)\.py$|tfnb/_tf/sessions\.py$"
-)
 _PIECE = 900  # TensorFlow hands text to `sys.stdout` in pieces of this many bytes.
 _UNREACHED = (
     "Some prints are in the log as text only, because tfnb could not reach their tensors. The usual cause is "
@@ -72,7 +67,7 @@ class Streams:
     def _writing(self, original: Callable[[str], int]) -> Callable[[str], int]:
         def write(text: str) -> int:
             recorder, caller = self._sink.recorder, sys._getframe().f_back
-            if recorder is None or (caller is not None and not _runs_ops(caller.f_code.co_filename)):
+            if recorder is None or (caller is not None and not runs_ops(caller.f_code.co_filename)):
                 return original(text)
             if any(frame.f_code.co_name == "print_plainly" for frame in outward(caller)):
                 return original(text)
@@ -158,8 +153,3 @@ class _Held:
         self._unclaimed += new
         self._all += new
         return self._all if claimed_too else self._unclaimed
-
-
-@lru_cache(maxsize=256)
-def _runs_ops(file: str) -> bool:
-    return _RUNS_OPS.search(file.replace("\\", "/")) is not None

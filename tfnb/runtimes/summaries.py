@@ -16,10 +16,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.eager import noting_folders, summary_conditions, summary_writer, writer_identity
-from tfnb._tf.frames import outward
+from tfnb._tf.eager import NO_FOLDERS, noting_folders, summary_conditions, summary_writer, writer_identity
+from tfnb._tf.frames import logged_weight
 from tfnb._tf.functions import current_replica
 from tfnb._tf.hooks import hook
+from tfnb._tf.private import optional
 from tfnb.graph.library import Notes
 from tfnb.probes.summaries import SummaryNote, holds, summary_leaf
 from tfnb.record.recorder import Recorder
@@ -52,11 +53,15 @@ def tap_summaries(sink: Sink, notes: Notes) -> Iterator[None]:
     def tap_scope(original: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(original)  # AutoGraph leaves alone what seems to be TensorFlow's.
         @contextmanager
-        def scope(name: Any, default_name: str = "summary", values: Any = None) -> Iterator[Any]:
+        def scope(
+            name: Any, default_name: str = "summary", values: Any = None, *args: Any, **kwargs: Any
+        ) -> Iterator[Any]:
             kind, before = _KINDS.get(default_name), opened.summary
-            opened.summary = (kind, values[0]) if kind and values else None
+            opened.summary = (
+                (kind, values[0]) if kind and isinstance(values, list | tuple) and values else None
+            )
             try:
-                with original(name, default_name, values) as names:
+                with original(name, default_name, values, *args, **kwargs) as names:
                     yield names
             finally:
                 opened.summary = before
@@ -65,8 +70,8 @@ def tap_summaries(sink: Sink, notes: Notes) -> Iterator[None]:
 
     def tap_write(original: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(original)
-        def write(tag: Any, tensor: Any, step: Any = None, metadata: Any = None, name: Any = None) -> Any:
-            written = original(tag, tensor, step, metadata, name)
+        def write(tag: Any, tensor: Any, step: Any = None, *args: Any, **kwargs: Any) -> Any:
+            written = original(tag, tensor, step, *args, **kwargs)
             if (recorder := sink.recorder) is not None:
                 with recorder.guard("recording a summary"):
                     step = tf.summary.experimental.get_step() if step is None else step
@@ -76,11 +81,14 @@ def tap_summaries(sink: Sink, notes: Notes) -> Iterator[None]:
         return write
 
     with ExitStack() as stack:
-        stack.enter_context(noting_folders())
+        with optional("summary writers", NO_FOLDERS):
+            stack.enter_context(noting_folders())
         for module in {tf.summary, tf.compat.v2.summary}:
-            stack.enter_context(hook(module, "write", tap_write))
+            stack.enter_context(hook(module, "write", tap_write, takes="tag tensor step ..."))
         for module in {tf.summary.experimental, tf.compat.v2.summary.experimental}:
-            stack.enter_context(hook(module, "summary_scope", tap_scope))
+            stack.enter_context(
+                hook(module, "summary_scope", tap_scope, takes="name default_name values ...")
+            )
         yield
 
 
@@ -104,7 +112,5 @@ def _summarised(
 def _with_layer(tag: str) -> str:
     """The TensorBoard callback of older Keras 3, as on Colab, tags every kernel `kernel/histogram`."""
     name, _, suffix = tag.partition("/")
-    for frame in outward(sys._getframe()) if suffix in ("histogram", "image") else ():
-        if frame.f_code.co_name == "_log_weights":
-            return f"{getattr(frame.f_locals.get('weight'), 'path', name)}/{suffix}"
-    return tag
+    weight = logged_weight(sys._getframe()) if suffix in ("histogram", "image") else None
+    return tag if weight is None else f"{getattr(weight, 'path', name)}/{suffix}"

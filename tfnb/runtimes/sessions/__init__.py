@@ -19,7 +19,8 @@ from weakref import WeakKeyDictionary
 
 import tensorflow as tf
 
-from tfnb._tf.sessions import Request, Runner, Step, around_steps
+from tfnb._tf.private import optional
+from tfnb._tf.sessions import NOT_STARTED, Request, Runner, Step, around_steps
 from tfnb.probes.probe import Firing, Shows
 from tfnb.record.recorder import Recorder
 from tfnb.runtimes.failures import is_failed_check, report_error
@@ -38,8 +39,9 @@ def tap_sessions(sink: Sink, streams: Streams) -> Iterator[None]:
     """Send what sessions run to `sink`, and tell it of ops that never ran."""
     with ExitStack() as stack:
         sessions = _Sessions(sink, streams, stack)
-        stack.enter_context(sessions.graphs.following())
-        stack.enter_context(around_steps(sessions.run))
+        if stack.enter_context(around_steps(sessions.run)):  # Or an op could run unseen.
+            with optional("the building of graphs", "Ops that never ran are not pointed out."):
+                stack.enter_context(sessions.graphs.following())
         yield
 
 
@@ -87,7 +89,10 @@ class _Sessions:
                 plans.clear()
                 self._runner.release(step.session)
             with self.graphs.about_to_run(step.session.graph, step.request) as (graph, nodes):
-                plans[key] = RunPlan(self._sink).fill(self._runner, step, graph, nodes, keep_going=key[1])
+                plan = self._nothing  # A fault is not worth meeting again at every run.
+                with recorder.guard("reading a session's graph"):
+                    plan = RunPlan(self._sink).fill(self._runner, step, graph, nodes, keep_going=key[1])
+                plans[key] = plan
         for notice in (plan := plans[key]).notices:
             recorder.notice(notice.code, notice.message, notice.source)
         return plan
@@ -96,13 +101,21 @@ class _Sessions:
         if not (folder or plan.bypassed):
             return step.as_asked()
         assert step.request is not None
-        options = plan.watching(step.options, folder) if folder else step.options
+        fetched = None
+        try:
+            options = plan.watching(step.options, folder) if folder else step.options
+            feeds = step.feeds if plan.bypass is None else plan.bypass.feeds(step.feeds)
+            fetched = self._runner.run(step, plan.request, feeds, options)
+        except NOT_STARTED as error:
+            recorder.fault("running a session", error)
+        if fetched is None:  # Outside the handler, so that an error has no other as its context.
+            return step.as_asked()
         if plan.bypass is None:
-            return self._runner.run(step, plan.request, step.feeds, options)
-        fetched = self._runner.run(step, plan.request, plan.bypass.feeds(step.feeds), options)
+            return fetched
         known = plan.bypass.completed({**step.feeds, **dict(zip(plan.request.fetches, fetched, strict=True))})
-        for check in plan.bypassed:
-            check.tap.report(Firing(recorder, check.values(known)))
+        with recorder.guard("explaining a failed check"):
+            for check in plan.bypassed:
+                check.tap.report(Firing(recorder, check.values(known)))
         return [known[name] for name in step.request.fetches]
 
     def _record(self, recorder: Recorder, plan: RunPlan, folder: str) -> None:
@@ -129,7 +142,8 @@ class _Sessions:
 
     def _repeat(self, recorder: Recorder, check: Fetch, step: Step) -> bool:
         request = Request(tuple(step.feeds), tuple(name for name in check.tensors if name not in step.feeds))
-        with suppress(tf.errors.InvalidArgumentError):  # The operands may wait for the check that failed.
+        # The operands may wait for the check that failed.
+        with recorder.guard("explaining a failed check"), suppress(tf.errors.InvalidArgumentError):
             fetched = self._runner.run(step, request, step.feeds, b"")
             values = check.values({**step.feeds, **dict(zip(request.fetches, fetched, strict=True))})
             return check.tap.report(Firing(recorder, values, raised=True)) is not None

@@ -74,7 +74,7 @@ class Graphs:
         if (graph := _default_graph()) is not None:
             self._use(graph)
         try:
-            with hook(tf.Graph, "as_default", self._meeting):
+            with hook(tf.Graph, "as_default", self._meeting, takes="self"):
                 yield
         finally:
             if (graph := _default_graph()) is not None:
