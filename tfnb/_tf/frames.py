@@ -12,7 +12,8 @@ from typing import Any
 
 _CALLS_A_LAYER = ("keras/src/layers/layer.py", "keras/src/engine/base_layer.py")
 _RUNS_OPS = re.compile(
-    r"tensorflow/python/(eager/execute|client/session|ops/gen_\w+)\.py$|tfnb/_tf/sessions\.py$"
+    r"tensorflow/python/(eager/execute|client/session|ops/gen_\w+)\.py$"
+    r"|tfnb/(_tf/sessions|runtimes/eager)\.py$"
 )
 
 
