@@ -118,7 +118,7 @@ def retrace(function: Any, concrete: Any) -> Any:
 
 def keep_with(concrete: Any, thing: object) -> None:
     """Have `thing` live for as long as a trace does."""
-    vars(concrete.graph).setdefault("_tfnb_kept", []).append(thing)
+    concrete.graph._tfnb_kept = [*getattr(concrete.graph, "_tfnb_kept", ()), thing]
 
 
 @contextmanager

@@ -84,6 +84,8 @@ def read_handles(handles: Mapping[Key, Handle]) -> dict[Key, Any]:
             [values[key]] = eager.execute("ReadVariableOp", 1, [(handle, 0)], attrs)
         except tf.errors.FailedPreconditionError:
             continue
+        if values[key]._shape_tuple() == (0,) and not eager.execute("VarIsInitializedOp", 1, [(handle, 0)], ())[0]:
+            del values[key]
     return values
 
 

@@ -38,7 +38,7 @@ def conclude(watcher: Watcher, crashed: bool) -> None:
     with recorder.guard("reading a trace that did not finish"):
         _read_cut_trace(watcher)
     has_said = any(notice.code == "unguarded" for notice in recorder.recording.notices)
-    if recorder.recording.history and not (watcher.groups or watcher.origins or has_said):
+    if watcher.keras_has_trained and not (watcher.groups or watcher.origins or has_said):
         recorder.notice("unguarded", _NO_BACKWARD_PASS)
     evidence = evidence_of(watcher, crashed)
     findings, reports = diagnosed(evidence)

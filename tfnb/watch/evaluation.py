@@ -158,6 +158,8 @@ class Evaluation:
             return
         watcher.explained.add((self._model, self.phase))
         watcher.settle(self._handles)  # So that its layers are recorded after those of the step before.
+        if watcher.has_found_in_training(finding, self._handles):
+            return
         group = watcher.group_using(self._handles) or TrainedGroup(
             set(self._handles), self._number, "batch_loss"
         )

@@ -285,10 +285,10 @@ class Training:
     def _is_faithful(self, moment: Moment, sighting: Sighting) -> bool:
         """Whether the copy had the step's own weights. Gives a notice of what else it could not show."""
         step, program, source = moment.step, moment.step.program, self.group.source
-        if program.unseen or (sighting.evidence is None and sighting.copy.gaps):
+        if program.unseen or (program.calls and sighting.evidence is None and sighting.copy.gaps):
             why = (
                 program.unseen
-                or f"{sighting.copy.gaps[0]} would have to run twice. Train eagerly to see them"
+                or f"{sighting.copy.gaps[0]} cannot be run on a copy"
             )
             self._recorder.notice("no-layers", _UNSEEN.format(why), source)
         elif any(op.type == "EagerPyFunc" for op in program.ops):

@@ -82,7 +82,7 @@ class Watcher:
         self.closed: list[tuple[Subject, Model]] = []
         self.input_places: dict[TrainedGroup, list[int]] = {}  # In its batches.
         self.explained: set[tuple[int, Phase]] = set()  # Models whose evaluation has a finding.
-        self.is_settling = False
+        self.is_settling = self.keras_has_trained = False
         self._groups: dict[Update, TrainedGroup] = {}
         self._differentiated: set[Key] = set()
         self._trainings: dict[TrainedGroup, Training] = {}  # The latest to begin is last.
@@ -273,6 +273,11 @@ class Watcher:
             self.origins[topic] = Traced(finding, set() if group is None else group.variables, phase)
             self.recorder.find(topic, finding)
 
+    def has_found_in_training(self, finding: Finding, keys: Collection[Key]) -> bool:
+        """Whether the training of these variables has the same fault, in the same layer."""
+        own = (one.finding for one in self.origins.values() if one.phase == "train" and not one.variables.isdisjoint(keys))
+        return any((other.code, other.layer) == (finding.code, finding.layer) for other in own)
+
     def report_inputs(self, group: TrainedGroup, parts: Iterable[tuple[str, Content]], step: int) -> None:
         self.recorder.report(
             {name + group.suffix: part for name, part in parts}, step, "validation", time.time()
@@ -286,6 +291,7 @@ class Watcher:
     # Keras's loops.
 
     def training_began(self, model: Any, fitting: bool) -> None:
+        self.keras_has_trained = True
         self.evaluation()
         self.subjects.refresh()
         self.subjects.adopt(model)

@@ -64,6 +64,15 @@ def test_what_a_random_op_drew_is_replayed(mode):
     assert -0.02 <= finding.origin.values[0] < 0
 
 
+def from_python(w):
+    return w * tf.numpy_function(lambda: np.float32("nan"), [], tf.float32)
+
+
+def test_a_nan_that_python_returns_is_put_down_to_it():
+    (finding,) = watch_steps(lambda w, x: from_python(w) * x, [[1]], "traced").findings
+    assert (finding.origin.op, "numpy_function" in finding.source.text) == ("PyFunc", True)
+
+
 def test_a_nan_that_does_not_recur_is_said_not_to():
     @tf.function
     def inner(w):

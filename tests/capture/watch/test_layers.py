@@ -117,8 +117,8 @@ def test_samples_are_dense_at_first_unless_every_is_given(options, sampled):
     assert steps_of(run["update_ratio/first/kernel"]) == steps_of(run["gradients/first/kernel"])
 
 
-@pytest.mark.parametrize(("width", "kept"), [(2_000, [0, 1, 2, 3, 4, 5]), (20_000, [0, 1, 2, 4])])
-def test_a_sample_keeps_its_values_if_they_are_few_and_otherwise_at_each_doubling(width, kept):
+@pytest.mark.parametrize(("width", "kept"), [(2_000, [0, 1, 2, 3, 4, 5]), (20_000, [0, 1, 2, 4, 5])])
+def test_a_sample_keeps_its_values_if_they_are_few_and_otherwise_at_each_doubling_and_the_end(width, kept):
     model = network(width=width)
     model.compile("sgd", "mse")
     with tfnb.capture(watch=True) as run:

@@ -106,18 +106,18 @@ def test_every_and_match_thin_the_series_but_not_the_report():
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_past_the_budget_fewer_steps_are_recorded_but_each_spike_and_nan_is(compiled):
+def test_variables_are_recorded_on_the_schedule_and_at_each_spike_the_nan_and_the_end(compiled):
     w = tf.Variable(np.ones((10, 100), "float32"), name="w")
 
     @tf.function(jit_compile=compiled)
     def step(scale):
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(scale * w)
-        w.assign_sub(0.01 * tape.gradient(loss, w))
+        w.assign_sub(1e-12 * tape.gradient(loss, w))
 
     def watched(**options):
         w.assign(tf.ones_like(w))
-        with tfnb.capture(watch=w, memory="400kB", **options) as run:
+        with tfnb.capture(watch=w, **options) as run:
             for n in range(200):
                 step(tf.constant({131: 2.0**20, 151: 3.0, 197: np.nan}.get(n, 1.0)))
         return run, {record.step: record.stats.max for record in run["gradients/w"]}
@@ -126,9 +126,8 @@ def test_past_the_budget_fewer_steps_are_recorded_but_each_spike_and_nan_is(comp
     assert (largest[151], run["gradients/w"].first_nan.step, run["gradients/w"].count) == (3, 197, 200)
     assert (min(largest), len(largest) < 100, run["weights/w"][-1].step) == (0, True, 200)
     assert largest[131] == 2**20
-    assert [step for step in largest if 100 < step < 197] == [112, 128, 131, 144, 151, 160, 176, 192]
-    assert any("fewer steps" in notice.message for notice in run.notices)
-    assert not any("fewer steps" in notice.message for notice in watched(every=1)[0].notices)
+    assert ([step for step in largest if step > 100], run.notices) == ([112, 128, 131, 151, 160, 192, 197, 199], [])
+    assert list(watched(every=1)[1]) == list(range(200))
 
 
 def test_compiled_gradients_may_be_scalar_shared_or_of_a_length_that_depends_on_data():

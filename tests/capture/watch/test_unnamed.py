@@ -7,7 +7,6 @@ import tensorflow as tf
 
 import tfnb
 from tests.capture.watch.programs import NAMES, START, STEPS, WAYS, X, Y, loop, network
-from tfnb.runtimes.watch.subjects import MAX_FOUND
 
 SOME_WAYS = [
     "fit",
@@ -98,11 +97,11 @@ def test_a_model_that_only_predicts_is_not_watched():
     assert "Nothing was seen to train" in run.training.remark
 
 
-def test_only_so_many_models_are_kept():
+def test_any_number_of_models_is_watched():
     with tfnb.capture(watch=True) as run:
-        for _ in range(MAX_FOUND + 1):
+        for _ in range(20):
             weight = tf.Variable(START[0])
             with tf.GradientTape() as tape:
                 loss = tf.reduce_sum(weight)
             weight.assign_sub(tape.gradient(loss, weight))
-    assert (len(run.training.changed), [notice.code for notice in run.notices]) == (MAX_FOUND, ["thinned"])
+    assert (len(run.training.changed), [notice.code for notice in run.notices]) == (20, [])

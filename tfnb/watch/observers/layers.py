@@ -76,16 +76,13 @@ class Survey:
 
     def __init__(self, program: Program, paths: Paths, unwatched_too: bool = False) -> None:
         backwards = [backward for backward in program.backwards if backward.replica == 0]
-        calls = [call for call in program.calls if call.output is not None]
+        named, repeats = paths.of(program.calls, unwatched_too), Counter[int]()
+        calls = [call for call in program.calls if call.output and (call.number in named or not call.parent)]
         targets = [
             target for backward in backwards for target in backward.targets if target in program.makers
         ]
         tensors = [*targets, *(tensor for call in calls for tensor in (*call.inputs, call.output) if tensor)]
-        flows, named, repeats = (
-            flows_of(program, tensors),
-            paths.of(program.calls, unwatched_too),
-            Counter[int](),
-        )
+        flows = flows_of(program, tensors)
         at_layers = {
             number: tensor
             for backward in reversed(backwards)

@@ -25,18 +25,18 @@ class BatchLosses:
     def __init__(self, recorder: Recorder, group_of: Callable[[Update, int], TrainedGroup]) -> None:
         self._recorder, self._group_of = recorder, group_of
         self._pending: deque[tuple[Step, Update, Sequence[Value], float]] = deque()
-        self._lock, self._due = threading.RLock(), 0.0
+        self._lock = threading.RLock()
         self._latest: dict[str, int] = {}  # The step of each series' last record.
 
     def add(self, step: Step, update: Update, shares: Sequence[Value]) -> None:
         """`shares` are those of the replicas."""
-        self._pending.append((step, update, list(map(aside, shares)), now := time.time()))
-        if now >= self._due:
-            self.flush()
+        with self._lock:
+            self._pending.append((step, update, list(map(aside, shares)), now := time.time()))
+            if now - self._pending[0][3] >= _PENDING_SECONDS:
+                self.flush()
 
     def flush(self) -> None:
         with self._lock:
-            self._due = time.time() + _PENDING_SECONDS
             while self._pending:
                 step, update, shares, when = self._pending.popleft()
                 loss = sum(map(_mean, shares))

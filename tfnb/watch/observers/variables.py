@@ -89,8 +89,7 @@ def record_step(
             if account.records < (recorder.options.first or math.inf):
                 leaves += (replace(leaf, train_step=number) for leaf in own)
             account.records += 1
-    if leaves:
-        recorder.print("", leaves)
+    _print(recorder, leaves)
 
 
 def close(recorder: Recorder, ledger: Ledger, tally: Tally) -> Model:
@@ -107,8 +106,7 @@ def close(recorder: Recorder, ledger: Ledger, tally: Tally) -> Model:
             leaves += _final_leaves(recorder, ledger, account, final, max(steps, 1))
         if not (ledger.missed_forward_pass and steps <= 1 and account.role == "statistic"):
             changes[key] = Change(account.name, account.role, account.start, final, account.gradient)
-    if leaves:
-        recorder.print("", leaves)
+    _print(recorder, leaves)
     variables = [
         Variable(
             *(key, change.name, change.role, change.after.shape, change.gradient, outcome),
@@ -135,6 +133,18 @@ def _final_leaves(
     for label, count in (("gradients", account.gradients), ("update_ratio", account.steps - account.unrated)):
         if count > 0:
             yield _leaf(ledger, account, label, count - 1, steps, None)
+
+
+def _print(recorder: Recorder, leaves: list[Leaf]) -> None:
+    """One print holds each series once."""
+    prints, repeats = list[list[Leaf]](), Counter[tuple[str, str]]()
+    for leaf in leaves:
+        repeats[leaf.label, leaf.path] += 1
+        if repeats[leaf.label, leaf.path] > len(prints):
+            prints.append([])
+        prints[repeats[leaf.label, leaf.path] - 1].append(leaf)
+    for together in prints:
+        recorder.print("", together)
 
 
 def _ratio(account: VariableAccount, before: Value, after: Value) -> float | None:

@@ -107,6 +107,8 @@ class Transcript:
     def ran(
         self, op: Any, inputs: Sequence[Any], attributes: tuple[Any, ...], outputs: Sequence[Any]
     ) -> None:
+        if op == "VarHandleOp":  # A layer is being built. The handle is met again when it is used.
+            return
         numbers, forms = list(map(self.number_of, inputs)), list(map(form_of, outputs))
         if outputs and _is_unrepeatable(op):
             for output in outputs:
@@ -202,7 +204,15 @@ class Transcript:
 def _op_of(op: Noted, tensors: dict[int, Tensor], outputs: list[Tensor]) -> Op:
     site = EagerSite(op.position, "" if op.layer is None else op.layer.scope, op.backward)
     inputs = [tensors.setdefault(number, Tensor(RESOURCE)) for number in op.inputs]
-    return Op(tf.compat.as_str(op.type), inputs, outputs, site, op.attributes, kept=_is_unrepeatable(op.type))
+    return Op(tf.compat.as_str(op.type), inputs, outputs, site, _attributes(op), kept=_is_unrepeatable(op.type))
+
+
+def _attributes(op: Noted) -> tuple[Any, ...] | None:
+    """An op's wrapper gives None for one that is left at its default, as it does for an unknown shape."""
+    if op.attributes is None:
+        return None
+    pairs = dict(zip(op.attributes[::2], op.attributes[1::2], strict=True))
+    return tuple(part for pair in pairs.items() if pair[1] is not None or pair[0] == "shape" for part in pair)
 
 
 def _activations(op: Noted) -> Iterator[tuple[int, ...]]:

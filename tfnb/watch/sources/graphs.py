@@ -47,15 +47,16 @@ class NodeSite:
 
 @dataclass(eq=False)
 class BackwardNote:
-    """A backward pass as a trace saw it. A variable that is an argument of the function has no key yet."""
+    """A backward pass as a trace saw it."""
 
     backward: Backward[Any]
-    of_arguments: Sequence[tuple[Any, Any]] = ()  # Their symbolic handles, each with its gradient.
+    # For each variable, the argument that stands for it. A later call may pass another variable for that.
+    arguments: Mapping[Key, Any]
 
     @property
     def trains(self) -> bool:
         """A pass that is for no variable makes a saliency map, say."""
-        return bool(self.backward.gradients or self.of_arguments)
+        return bool(self.backward.gradients)
 
 
 @dataclass
@@ -99,9 +100,8 @@ class GraphReader:
     def add_note(self, note: BackwardNote, graph: Graph, block: Block) -> None:
         tensor = partial(self._noted, graph)
         backward = note.backward.mapped(tensor)
-        for handle, gradient in note.of_arguments:
-            if (argument := tensor(handle)) and argument.variable is not None:
-                backward.gradients[argument.variable] = None if gradient is None else tensor(gradient)
+        passed = {key: argument.variable for key in note.arguments if (argument := tensor(note.arguments[key]))}
+        backward.gradients = {passed.get(key) or key: one for key, one in backward.gradients.items()}
         self.add_backward(backward, block)
 
     def _outputs(self, node: Node, operands: list[Tensor], block: Block) -> Sequence[Tensor]:

@@ -266,12 +266,12 @@ class Tapes:
 
     def _passed(self, passing: _Pass, gradients: Any, at_layers: Sequence[Any]) -> None:
         pairs = zip(passing.handles, map(_stored, tf.nest.flatten(gradients)), strict=True)
-        found = [(handle, gradient) for handle, gradient in pairs if handle is not None]
-        handles = {uid(handle): handle for handle, _ in found if type(handle) is EagerTensor}
+        found = [(handle, gradient) for handle, gradient in pairs if type(handle) is EagerTensor]
+        handles = {uid(handle): handle for handle, _ in found}
         backward = Backward(
             passing.targets,
             passing.loss,
-            {uid(handle): gradient for handle, gradient in found if type(handle) is EagerTensor},
+            {uid(handle): gradient for handle, gradient in found},
             {
                 call: _stored(one)
                 for call, one in zip(passing.outputs, at_layers, strict=True)
@@ -285,11 +285,12 @@ class Tapes:
         if passing.block is not None:
             self._passed_eagerly(passing.block, backward, handles)
         elif tf.inside_function():
-            self._notes.add(
-                note := BackwardNote(backward, [pair for pair in found if type(pair[0]) is not EagerTensor])
-            )
+            graph = tf.compat.v1.get_default_graph()
+            inside = {id(outer): inner for outer, inner in graph.captures}
+            note = BackwardNote(backward, {key: inside.get(id(handle)) for key, handle in handles.items()})
+            self._notes.add(note)
             if any(gradient is None for _, gradient in found):
-                self.cut_trace = tf.compat.v1.get_default_graph(), note
+                self.cut_trace = graph, note
 
     def _passed_eagerly(self, block: _Block, backward: Backward[Any], handles: Mapping[int, Handle]) -> None:
         transcript, watcher = block.transcript, self._watcher
@@ -299,8 +300,8 @@ class Tapes:
             if block.undo is not None and block.step is None and not self._thread.tapes:
                 block.undo()  # It was no training step, but a saliency map, say.
             return
-        for handle in handles.values():
-            transcript.number_of(handle)
+        # An op that is given a variable itself may read it with no op that could be noted.
+        transcript.hold([handle for key, handle in handles.items() if key not in transcript.variables])
         transcript.backwards.append(backward.mapped(transcript.number_of))
         update = Update.of(backward)
         with self.paused():

@@ -163,7 +163,7 @@ def _gate(graph: Graph, given: Sequence[Tensor]) -> Node:
     for node in users:
         if not held.keys().isdisjoint(node.proto.input):
             rewriter.connect(node, [held.get(tensor.ref, tensor) for tensor in node.inputs])
-        elif is_update(node.op) or node.op.startswith("Rng") or (node.callees and node.signature.is_stateful):
+        if is_update(node.op) or node.op.startswith("Rng") or (node.callees and node.signature.is_stateful):
             rewriter.wait_for(node, [gate])
     rewriter.always_run(gate)
     return gate

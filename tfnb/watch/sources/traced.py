@@ -419,16 +419,13 @@ def _is_training_write(op: str) -> bool:
 
 
 def _is_foreign(program: Program, tensor: Tensor) -> bool:
+    """Whether a tensor comes from outside the step, right beside its tape, where a twin can return it."""
     op = program.makers.get(tensor)
-    readable = tf.as_dtype(tensor.dtype or 1) not in OPAQUE
-    return bool(
-        op
-        and op.node
-        and kind_of(op.type) == "foreign"
-        and tensor not in program.batch
-        and readable
-        and not op.node.graph.compiled
-    )
+    if op is None or op.node is None or kind_of(op.type) != "foreign" or tensor in program.batch:
+        return False
+    graph = op.node.graph
+    beside_tape = not program.backwards or _trains(graph)
+    return beside_tape and not graph.compiled and tf.as_dtype(tensor.dtype) not in OPAQUE
 
 
 def _is_table(argument: view.Tensor) -> bool:

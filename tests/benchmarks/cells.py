@@ -1,0 +1,126 @@
+"""Whole training cells, timed as a user would: a new process, a new model, the training, and the report.
+
+`python -m tests.benchmarks.cells NAME plain|watch` prints the seconds that one takes.
+"""
+
+import sys
+import time
+from contextlib import nullcontext
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+import tfnb
+
+BATCH = 32
+RNG = np.random.default_rng(0)
+SPARSE = "sparse_categorical_crossentropy"
+
+
+def table(rows, columns, classes=10):
+    x = RNG.normal(size=(rows, columns)).astype("float32")
+    return x, x[:, :classes].argmax(1)
+
+
+def mlp(*widths):
+    hidden = (layers.Dense(width, "relu") for width in widths[1:])
+    return keras.Sequential([keras.Input(widths[:1]), *hidden, layers.Dense(10, "softmax")])
+
+
+def fitting(make, x, y, epochs, jit_compile=False, optimizer="adam"):
+    def train():
+        model = make()
+        model.compile(optimizer, SPARSE, metrics=["accuracy"], jit_compile=jit_compile)
+        model.fit(x, y, batch_size=BATCH, epochs=epochs, validation_split=0.1, verbose=0)
+
+    return train
+
+
+def looping(wrap, steps):
+    x, y = table(BATCH * 500, 128)
+
+    def train():
+        model, optimizer = mlp(128, 256, 256), keras.optimizers.Adam()
+
+        @wrap
+        def step(x, y):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(keras.losses.sparse_categorical_crossentropy(y, model(x, training=True)))
+            optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+            return loss
+
+        for batch in tf.data.Dataset.from_tensor_slices((x, y)).batch(BATCH).repeat().take(steps):
+            step(*batch)
+
+    return train
+
+
+def tokens(rows, length, vocabulary):
+    x = RNG.integers(0, vocabulary, (rows, length))
+    return x, x[:, -1] % 10
+
+
+def images(rows, side):
+    x = RNG.random((rows, side, side, 3), "float32")
+    return x, (x[:, :4, :4].mean((1, 2, 3)) * 100).astype(int) % 10
+
+
+def lstm():
+    stack = layers.Embedding(50_000, 64), layers.LSTM(64), layers.Dense(10, "softmax")
+    return keras.Sequential([keras.Input((50,), dtype="int32"), *stack])
+
+
+def mobilenet():
+    return keras.applications.MobileNetV2((32, 32, 3), weights=None, classes=10)
+
+
+def convnet():
+    blocks = [
+        layer
+        for width in (16, 32, 64)
+        for layer in (layers.Conv2D(width, 3, padding="same"), layers.BatchNormalization(), layers.ReLU(), layers.MaxPool2D())
+    ]
+    ending = layers.Flatten(), layers.Dropout(0.3), layers.Dense(10, "softmax")
+    return keras.Sequential([keras.Input((32, 32, 3)), *blocks, *ending])
+
+
+def transformer():
+    h = layers.Embedding(2000, 64)(given := keras.Input((32,), dtype="int32"))
+    for _ in range(2):
+        h = layers.LayerNormalization()(h + layers.MultiHeadAttention(4, 16, dropout=0.1)(h, h))
+        h = layers.LayerNormalization()(h + layers.Dense(64)(layers.Dense(256, "gelu")(h)))
+    return keras.Model(given, layers.Dense(10, "softmax")(layers.GlobalAveragePooling1D()(h)))
+
+
+# Each makes the data, and gives the cell. They take 10 to 20 s, but for the last.
+CELLS = {
+    "MLP 64-64-32": lambda: fitting(lambda: mlp(64, 64, 32), *table(64_000, 64), 8),
+    "MLP 256-768-768": lambda: fitting(lambda: mlp(256, 768, 768), *table(32_000, 256), 4),
+    "MLP 256-768-768 under XLA": lambda: fitting(lambda: mlp(256, 768, 768), *table(32_000, 256), 4, True),
+    "Embedding of 50,000 and an LSTM": lambda: fitting(lstm, *tokens(8_000, 50, 50_000), 3),
+    "MobileNetV2": lambda: fitting(mobilenet, *images(1_600, 32), 2),
+    "Three convolutions with normalisation": lambda: fitting(convnet, *images(8_000, 32), 3),
+    "Transformer of two blocks": lambda: fitting(transformer, *tokens(12_000, 32, 2000), 2),
+    "Custom loop, traced": lambda: looping(tf.function, 12_000),
+    "Custom loop, eager": lambda: looping(lambda step: step, 1_500),
+    "A cell of under a second": lambda: fitting(lambda: mlp(64, 64, 32), *table(1_600, 64), 2),
+}
+
+
+def seconds(name, watch):
+    keras.utils.set_random_seed(0)
+    train = CELLS[name]()
+    start = time.perf_counter()
+    with tfnb.capture(watch=True) if watch else nullcontext() as run:
+        train()
+    if watch:
+        str(run)
+        assert run.layers, run.notices
+        assert not [notice for notice in run.notices if notice.code != "thinned"], run.notices
+    return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    print(seconds(sys.argv[1], sys.argv[2] == "watch"))
