@@ -1,10 +1,6 @@
-"""Whole training cells, timed as a user would: a new process, a new model, the training, and the report.
-
-`python -m tests.benchmarks.cells NAME plain|watch` prints the seconds that one takes.
-"""
+"""Whole training cells, timed as a user would: a new process, a new model, the training, and the report."""
 
 import sys
-import time
 from contextlib import nullcontext
 
 import keras
@@ -13,10 +9,14 @@ import tensorflow as tf
 from keras import layers
 
 import tfnb
+from tests.benchmarks.turns import timed
 
 BATCH = 32
 RNG = np.random.default_rng(0)
 SPARSE = "sparse_categorical_crossentropy"
+
+
+WAYS = {"plain": nullcontext, "bare": lambda: tfnb.capture(), "watch": lambda: tfnb.capture(watch=True)}
 
 
 def table(rows, columns, classes=10):
@@ -109,18 +109,16 @@ CELLS = {
 }
 
 
-def seconds(name, watch):
+def run_cell(name, way):
     keras.utils.set_random_seed(0)
     train = CELLS[name]()
-    start = time.perf_counter()
-    with tfnb.capture(watch=True) if watch else nullcontext() as run:
-        train()
-    if watch:
-        str(run)
-        assert run.layers, run.notices
-        assert not [notice for notice in run.notices if notice.code != "thinned"], run.notices
-    return time.perf_counter() - start
+    with timed():
+        with WAYS[way]() as run:
+            train()
+        if way != "plain":
+            str(run)
+            assert {notice.code for notice in run.notices} <= {"thinned"}, run.notices
 
 
 if __name__ == "__main__":
-    print(seconds(sys.argv[1], sys.argv[2] == "watch"))
+    run_cell(*sys.argv[1:])

@@ -1,54 +1,64 @@
-"""Times several fits, each in a process of its own. They take turns, a few steps at a time.
+"""Times several programs, each in a process of its own. They take turns, a fifth of a second at a time.
 
-A shared machine changes its speed by a third from one second to the next. Whole fits in turn meet different
-speeds, and their ratio then moves by more than tfnb costs.
+A shared machine changes its speed by a third from one second to the next. Whole runs in turn meet different
+speeds, and their ratio then moves by more than tfnb costs. A program calls `timed` around what is to count.
+
+A slice in which a program only sleeps is not counted. At the end of an epoch `fit` may wait for a sleeping
+thread of tf.data, with or without tfnb, for anything up to the length of that epoch.
 """
 
-import multiprocessing
+import os
+import select
+import signal
+import subprocess
+import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from contextlib import ExitStack, contextmanager
 
-import keras
-
-_STEPS = 20  # Of one turn.
-_PATIENCE = 900  # Seconds, in case another process has failed.
+_SLICE, _SLICES = 0.02, 10  # Seconds, and how many make a turn.
 
 
-class _Turns(keras.callbacks.Callback):
-    def __init__(self, own, following):
-        self._own, self._following = own, following
-        self.paused = 0.0
-
-    def wait(self):
-        if not self._own.acquire(timeout=_PATIENCE):
-            raise TimeoutError("Another process has kept its turn.")
-
-    def on_train_batch_begin(self, batch, logs=None):
-        if batch % _STEPS == _STEPS // 2:
-            start = time.perf_counter()
-            self._following.release()
-            self.wait()
-            self.paused += time.perf_counter() - start
+@contextmanager
+def timed():
+    print("ready", flush=True)
+    sys.stdin.readline()
+    yield
+    print("done", flush=True)
+    sys.stdin.readline()  # Its clock is read once more.
 
 
-def _mean_seconds(steps, ready, work, own, following):
-    make_fit, context = work
-    fit, turns = make_fit(), _Turns(own, following)
-    rounds = steps // fit.steps
-    fit.seconds()
-    fit.seconds(context)  # Now all is traced and compiled.
-    ready.wait(_PATIENCE)
-    turns.wait()
-    seconds = sum(fit.seconds(context, [turns]) for _ in range(rounds))
-    following.release()
-    return (seconds - turns.paused) / rounds
+def in_turns(*commands):
+    """The seconds that the timed part of each command has had. A command is the arguments of Python."""
+    with ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        runs = [stack.enter_context(subprocess.Popen([sys.executable, *one], **pipes)) for one in commands]
+        seconds = dict.fromkeys(runs, 0.0)
+        for run in runs:
+            stack.callback(run.kill)
+            _expect(run, b"ready\n")
+            os.kill(run.pid, signal.SIGSTOP)
+            run.stdin.write(b"\n")
+        while runs:
+            for run in runs[:]:
+                os.kill(run.pid, signal.SIGCONT)
+                for _ in range(_SLICES):
+                    start, busy = time.perf_counter(), _cpu_seconds(run)
+                    has_ended = select.select([run.stdout], [], [], _SLICE)[0]
+                    if _cpu_seconds(run) - busy > _SLICE / 20:
+                        seconds[run] += time.perf_counter() - start
+                    if has_ended:
+                        _expect(run, b"done\n")
+                        runs.remove(run)
+                        break
+                os.kill(run.pid, signal.SIGSTOP)
+        return list(seconds.values())
 
 
-def in_turns(works, steps):
-    """The mean of `make_fit().seconds(context)` for each pair, repeated until it has taken so many steps."""
-    spawning, count = multiprocessing.get_context("spawn"), len(works)
-    with spawning.Manager() as manager, ProcessPoolExecutor(count, spawning) as pool:
-        turns = [manager.Semaphore(int(place == 0)) for place in range(count)]
-        timed = partial(_mean_seconds, steps, manager.Barrier(count))
-        return list(pool.map(timed, works, turns, [*turns[1:], turns[0]]))
+def _cpu_seconds(run):
+    """Linux gives each process a clock whose number follows from its id."""
+    return time.clock_gettime(~run.pid << 3 | 2)
+
+
+def _expect(run, line):
+    if run.stdout.readline() != line:
+        raise RuntimeError(f"{run.args} has failed.")

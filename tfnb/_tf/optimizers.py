@@ -5,14 +5,14 @@ The results are tensors, which can stay on their device until a batch of them is
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from tfnb._tf.functions import op_signature
-from tfnb._tf.variables import keras_classes, read_handle
+from tfnb._tf.variables import handle_of, keras_classes, read_handle, unwrap
 
 _HARMLESS = ("Assert", "If", "Case", "While", "StatefulPartitionedCall")  # What these call is looked at.
 
@@ -37,23 +37,45 @@ def loss_scalers(package: str) -> list[tuple[type, str]]:
     return [(owner, "get_scaled_loss") for base in bases for owner in base.__subclasses__()]
 
 
-def learning_rate(optimizer: Any) -> Any:
-    """The rate of the next step: a tensor, a number, `Scheduled`, or None if it is a plain function."""
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
-    legacy = getattr(inner, "_hyper", None)
-    rate = getattr(inner, "_learning_rate", None) if legacy is None else legacy.get("learning_rate")
-    if not callable(rate):
-        return np.float32(rate) if isinstance(rate, float) else _now(rate)  # Until it is built.
-    return Scheduled(rate, iterations(inner)) if hasattr(rate, "get_config") else None
+class Settings:
+    """Reads what an optimizer's next step will use, at each step, so what can be is looked up only once."""
 
+    def __init__(self, optimizer: Any) -> None:
+        self.optimizer, self._inner = optimizer, getattr(optimizer, "inner_optimizer", optimizer)
+        self._rate: Any = None
+        self._read_rate: Callable[[], Any] = lambda: None
+        self._has_stepped = False
 
-def loss_scale(optimizer: Any) -> Any:
-    """What the next step's loss is multiplied by, or None."""
-    if not scales_loss(optimizer):
-        return None
-    if hasattr(optimizer, "loss_scale"):
-        return optimizer.loss_scale
-    return _now(getattr(optimizer, "dynamic_scale", optimizer.initial_scale))
+    def read(self) -> tuple[Any, Any]:
+        """The rate and the loss scale. Each is a tensor, a number or None, and the rate may be `Scheduled`."""
+        legacy = getattr(self._inner, "_hyper", None)
+        rate = getattr(self._inner, "_learning_rate", None) if legacy is None else legacy.get("learning_rate")
+        if rate is not self._rate:
+            self._rate, self._read_rate = rate, self._reader(rate)
+        return self._read_rate(), None if self._inner is self.optimizer else self._loss_scale()
+
+    def has_stepped(self) -> bool:
+        """False for one that gets no gradients, such as the one that a bare `compile()` makes for a GAN."""
+        self._has_stepped = self._has_stepped or getattr(
+            self._inner, "built", getattr(self._inner, "_built", True)
+        )
+        return self._has_stepped
+
+    def _reader(self, rate: Any) -> Callable[[], Any]:
+        if callable(rate):  # A plain function has no step to be given.
+            return (
+                (lambda: Scheduled(rate, iterations(self._inner)))
+                if hasattr(rate, "get_config")
+                else lambda: None
+            )
+        if (handle := handle_of(rate)) is not None:
+            return partial(read_handle, handle, unwrap(rate).dtype)
+        return lambda: np.float32(rate) if isinstance(rate, float) else rate  # Until it is built.
+
+    def _loss_scale(self) -> Any:
+        if hasattr(self.optimizer, "loss_scale"):
+            return self.optimizer.loss_scale
+        return _now(getattr(self.optimizer, "dynamic_scale", self.optimizer.initial_scale))
 
 
 def iterations(optimizer: Any) -> Any:
@@ -63,8 +85,8 @@ def iterations(optimizer: Any) -> Any:
 
 def steps_per_call(model: Any) -> int:
     """`tf_keras` has a variable for it, which it lowers for the last call of an epoch."""
-    steps = _now(getattr(model, "steps_per_execution", None))
-    return 1 if steps is None else int(steps)
+    steps = getattr(model, "steps_per_execution", None)
+    return steps if type(steps) is int else 1 if steps is None else int(_now(steps))
 
 
 def is_pure(function: Any) -> bool:
@@ -74,20 +96,12 @@ def is_pure(function: Any) -> bool:
     return not any(op_signature(node.op).is_stateful for node in nodes if node.op not in _HARMLESS)
 
 
-def has_stepped(optimizer: Any) -> bool:
-    """False for one that is never given gradients, such as the one that a bare `compile()` makes for a GAN."""
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
-    return bool(getattr(inner, "built", getattr(inner, "_built", True)))
-
-
 def variables_of(optimizer: Any) -> Sequence[Any]:
     """Those that it was built for. Only the optimizers of Keras 3 say."""
     return vars(optimizer).get("_trainable_variables") or ()
 
 
 def _now(variable: Any) -> Any:
-    variable = getattr(variable, "_value", variable)
-    variable = getattr(variable, "_primary", variable)
-    if not isinstance(variable, tf.Variable):
-        return variable
-    return read_handle(variable.handle, variable.dtype)
+    return (
+        variable if (handle := handle_of(variable)) is None else read_handle(handle, unwrap(variable).dtype)
+    )

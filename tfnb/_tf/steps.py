@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` adds enums, at 2% of a small step.
+import math
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import tensorflow as tf
@@ -100,6 +102,37 @@ def shape_of(value: Any) -> tuple[int, ...]:
 def form_of(tensor: Any) -> tuple[int, int, tuple[int, ...]]:
     """An eager tensor's `uid`, the number of its dtype, and its shape."""
     return tensor._id, tensor._datatype_enum(), tensor._shape_tuple()
+
+
+def size_of(values: Iterable[Any]) -> int:
+    """The bytes of some eager tensors or arrays. None has none."""
+    size = 0
+    for value in values:
+        if type(value) is eager.EagerTensor:
+            size += math.prod(value._shape_tuple()) * _item_size(value._datatype_enum())
+        elif value is not None:
+            size += value.nbytes
+    return size
+
+
+@cache
+def _item_size(dtype: int) -> int:
+    return 0 if dtype in eager.HANDLES else int(tf.as_dtype(dtype).size)
+
+
+def set_aside(values: Iterable[Any]) -> list[Any]:
+    """Small tensors, to be read later. On the host they are read now: held, they would split the heap."""
+    if has_accelerator():
+        return list(values)
+    return [
+        value._numpy() if type(value) is eager.EagerTensor and not value._rank() else value
+        for value in values
+    ]
+
+
+@cache
+def has_accelerator() -> bool:
+    return any(device.device_type != "CPU" for device in tf.config.list_logical_devices())
 
 
 def view_of(tensor: Any) -> Any:

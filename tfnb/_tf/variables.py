@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -50,9 +51,8 @@ def handle_of(variable: object) -> Handle | None:
     return getattr(variable, "handle", None) if isinstance(variable, tf.Variable) else None
 
 
-def uid(tensor: Any) -> int:
-    """The number that TensorFlow gives each eager tensor. That of a handle is its variable's `Key`."""
-    return tensor._id  # type: ignore[no-any-return]
+# The number that TensorFlow gives each eager tensor. That of a handle is its variable's `Key`.
+uid: Callable[[Any], int] = attrgetter("_id")
 
 
 def key_of(variable: object) -> Key | None:
@@ -84,7 +84,10 @@ def read_handles(handles: Mapping[Key, Handle]) -> dict[Key, Any]:
             [values[key]] = eager.execute("ReadVariableOp", 1, [(handle, 0)], attrs)
         except tf.errors.FailedPreconditionError:
             continue
-        if values[key]._shape_tuple() == (0,) and not eager.execute("VarIsInitializedOp", 1, [(handle, 0)], ())[0]:
+        if (
+            values[key]._shape_tuple() == (0,)
+            and not eager.execute("VarIsInitializedOp", 1, [(handle, 0)], ())[0]
+        ):
             del values[key]
     return values
 

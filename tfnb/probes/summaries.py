@@ -18,6 +18,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfnb._tf.eager import read, writer_identity
+from tfnb._tf.variables import unwrap
 from tfnb.graph.rewriter import keep_in_turn, read_variable
 from tfnb.graph.view import Node, Tensor
 from tfnb.probes.probe import Firing, Probe, Stores, rule
@@ -134,7 +135,7 @@ def legacy(node: Node) -> Probe:
 def _in_graph(operand: Any, node: Node) -> Tensor | None:
     if tf.is_symbolic_tensor(operand):
         return node.graph.traced(operand)
-    variable = getattr(operand, "_value", operand)  # Keras 3 wraps its variables.
+    variable = unwrap(operand)
     for link in node.chain if isinstance(variable, tf.Variable) else ():
         for argument in link.graph.arguments:
             if argument.dtype == tf.resource and argument.passed is variable.handle:

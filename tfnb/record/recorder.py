@@ -30,13 +30,16 @@ from tfnb.record.serial import Job
 from tfnb.record.series import Record, Series
 from tfnb.record.source import Source
 from tfnb.record.verdicts import Verdicts
-from tfnb.stats import stats_of
+from tfnb.stats import stats_of, stats_of_number
 
 MAX_CARDS = 100  # Failures, and notices of each code.
 OVER_BUDGET = "To stay within"  # How the notices about the memory budget begin.
 
 _INTERRUPTS = (KeyboardInterrupt, CancelledError)  # Interrupting a cell that awaits cancels it.
 
+_FLOAT32 = np.dtype(np.float32)
+
+Report = tuple[Mapping[str, Content], int, Phase, float]  # With its step, phase and time.
 _Moment = tuple[float, int | None, Phase | None]  # The time, the training step and its phase.
 
 
@@ -96,9 +99,13 @@ class Recorder:
 
     def report(self, values: Mapping[str, Content], step: int, phase: Phase, when: float) -> None:
         """Add to the history what is known of a step, at the time `when`. No option filters it."""
+        self.report_steps([(values, step, phase, when)])
+
+    def report_steps(self, reports: Sequence[Report]) -> None:
+        """The same for several steps at once, which is quicker."""
         if (journal := self.journal) is not None:
             journal.catch_up()
-        self._submit(partial(self._report, values, step, (when, step, phase)))
+        self._submit(partial(self._report, reports))
 
     def observe(
         self, layers: Mapping[LayerInfo, Mapping[Aspect, Content]], step: int, phase: Phase = "train"
@@ -191,18 +198,34 @@ class Recorder:
         for series, record in records:
             self._keep(series, record)
 
-    def _report(self, values: Mapping[str, Content], step: int, now: _Moment) -> None:
+    def _report(self, reports: Sequence[Report]) -> None:
+        """Each training step has several numbers, so those take a short cut."""
         if self._finished:
             return
-        records = []
-        for name, value in values.items():
-            series = self._history_of(name)
-            if record := _summarise(Leaf(name, value, step=step), series.count, self.recording.prints, now):
-                records.append((series, record))
-        if (journal := self.journal) is not None:
-            journal.reported(records)
-        for series, record in records:
-            self._keep_unprinted(series, record)
+        recording, keep, thinned = self.recording, self._retention.keep, False
+        history, tick = recording.history, recording.prints
+        for values, step, phase, when in reports:
+            records = []
+            for name, value in values.items():
+                series = history[name] if name in history else self._history_of(name)
+                if type(value) is np.ndarray and not value.ndim and value.dtype is _FLOAT32:
+                    stats = stats_of_number(value.item())
+                    record = Record(
+                        series.count, step, (), "float32", stats, value, None, tick, when, None, step, phase
+                    )
+                    records.append((series, record))
+                elif found := _summarise(
+                    Leaf(name, value, step=step), series.count, tick, (when, step, phase)
+                ):
+                    records.append((series, found))
+            if (journal := self.journal) is not None:
+                journal.reported(records)
+            for series, record in records:
+                series.count = record.index + 1
+                thinned |= keep(series, record)
+        recording.version += bool(reports)
+        if thinned:
+            self._notice_thinning()
 
     def _observe(self, layers: Mapping[LayerInfo, Mapping[Aspect, Content]], step: int, now: _Moment) -> None:
         for info, contents in () if self._finished else layers.items():

@@ -21,6 +21,7 @@ import tensorflow as tf
 
 from tfnb._tf import functions
 from tfnb._tf.frames import drop_own_frames
+from tfnb._tf.private import optional
 from tfnb._tf.steps import Uninterrupted
 from tfnb.graph.library import Library
 from tfnb.graph.rewriter import MARK, original_names
@@ -73,11 +74,13 @@ class Functions:
     @contextmanager
     def tapping(self) -> Iterator[None]:
         """Send what graph functions run to the sink, by calling their twins."""
-        self._broken, self._older = set(), (functions.function_names(), functions.seeding())
+        self._broken = set()
         with ExitStack() as hooks:
             hooks.enter_context(self.twins.notes.taking())
             hooks.enter_context(functions.around_errors(_disguised))
-            hooks.enter_context(functions.around_calls(self._calling))
+            with optional("tf.function and Keras"):
+                self._older = functions.function_names(), functions.seeding()
+                hooks.enter_context(functions.around_calls(self._calling))
             yield
 
     @contextmanager
@@ -127,7 +130,7 @@ class Functions:
             try:
                 if function is not None and function.quiet and not (observers or function.seeded):
                     return original(runtime, name, tensor_inputs, num_outputs)
-                if (function := self._registered(name)) is None:
+                if (function is None or self._broken) and (function := self._registered(name)) is None:
                     return original(runtime, name, tensor_inputs, num_outputs)
                 call = Call(function, list(tensor_inputs))
                 (self._observed if observers else self._run)(call, partial(original, runtime), num_outputs)
@@ -136,7 +139,10 @@ class Functions:
                 raise
             outputs = call.results[:num_outputs] or None
             if function.may_return_taps:
-                self.datasets.keep_for(outputs, [tensor_inputs[index] for index in function.dataset_inputs])
+                with optional("tf.data"):
+                    self.datasets.keep_for(
+                        outputs, [tensor_inputs[index] for index in function.dataset_inputs]
+                    )
             return outputs
 
         return call_function
@@ -173,7 +179,9 @@ class Functions:
         variant = Variant(device=functions.compiling_device(), refused=True)
         library = Library(notes=self.twins.notes, inputs=inputs, replica=functions.current_replica())
         make = partial(make_twin, self._sink, variant, library, [function.name], [RULES])
-        twin = function.twin((variant, library.replica), make)
+        twin = Twin()  # It stands for the original.
+        with optional("tf.function and Keras"):
+            twin = function.twin((variant, library.replica), make)
         yield twin
         if (recorder := self._sink.recorder) is not None:
             twin.announce(recorder)
@@ -210,8 +218,8 @@ class Functions:
     def _twin_for(
         self, recorder: Recorder, function: Function, inputs: list[Any], watched: bool
     ) -> tuple[Twin | None, list[Any]]:
-        drawing = function.drawing_twin()
-        watched = watched or (drawing is not None and drawing.watched)
+        if function.seeded and (drawing := function.drawing_twin()) is not None:
+            watched |= drawing.watched
         if function.quiet and not watched:
             return self._as_before(function), inputs
         if functions.has_remote_devices():

@@ -9,11 +9,11 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, wraps
 from itertools import count
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,8 +21,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfnb._tf import optimizers
-from tfnb._tf.eager import EagerTensor
-from tfnb._tf.steps import is_remote, view_of
+from tfnb._tf.steps import set_aside, view_of
 from tfnb._tf.variables import read_variable
 from tfnb.diagnose.findings import nonfinite
 from tfnb.record.clock import Phase
@@ -31,6 +30,7 @@ from tfnb.runtimes.schedules import Schedules
 from tfnb.stats import stats_of
 
 _PENDING_SECONDS = 0.2
+_SETTINGS = "learning_rate", "loss_scale"
 _UNCHECKED_MODELS = 4  # So many are kept alive until their weights have been looked at.
 
 _P = ParamSpec("_P")
@@ -43,9 +43,6 @@ class LoopObserver(Protocol):
     def training_began(self, model: Any, fitting: bool) -> None:
         """A `fit` or a `train_on_batch` is about to take its first step."""
 
-    def stepping_keras(self, model: Any) -> None:
-        """The training function is about to be called."""
-
     def training_ended(self, model: Any, fitting: bool) -> None: ...
 
     def evaluation_began(self, model: Any, phase: Phase) -> None: ...
@@ -53,11 +50,11 @@ class LoopObserver(Protocol):
     def evaluation_ended(self, completed: bool) -> None: ...
 
 
-@dataclass(slots=True)
-class _Report:
+class _Report(NamedTuple):
     """What Keras says of a step. `suffix` sets apart the series of a capture's later models."""
 
-    values: dict[str, Any]
+    names: Sequence[Any]
+    values: Sequence[Any]
     suffix: str
     step: int
     phase: Phase
@@ -65,7 +62,14 @@ class _Report:
 
 
 @dataclass(slots=True)
-class _Call:
+class _Model:
+    """What is known of a model that has trained."""
+
+    suffix: str
+    latest: int = 0  # Its latest step.
+
+
+class _Call(NamedTuple):
     """A call of a training function, and how things stood before it."""
 
     model: Any
@@ -73,7 +77,8 @@ class _Call:
     first_step: int
     most_steps: int
     iterations: Any
-    settings: dict[str, Any]
+    settings: tuple[Any, Any]
+    optimizer: optimizers.Settings
 
 
 def _guarded(
@@ -96,32 +101,29 @@ class Follower:
     def __init__(self, recorder: Recorder, observer: LoopObserver | None) -> None:
         self.recorder = recorder
         self._observer = observer
-        self._fitting: dict[int, int] = {}  # For each thread, the id of the model whose `fit` is under way.
+        # For each thread, the id of the model whose `fit` is under way, and its optimizer.
+        self._fitting: dict[int, tuple[int, optimizers.Settings]] = {}
         self._pending: deque[_Report] = deque()
         self._lock = threading.RLock()
         self._due = 0.0
-        self._suffixes = WeakKeyDictionary[Any, str]()
-        self._numbers = count(1)
-        self._latest = WeakKeyDictionary[Any, int]()  # Each model's latest step.
+        self._models, self._numbers = WeakKeyDictionary[Any, _Model](), count(1)
         self._unchecked: dict[Any, None] = {}  # The models whose weights are still to be looked at.
         self._schedules = Schedules()
 
     @_guarded
     def calling(self, model: Any, fitting: bool) -> _Call:
         optimizer, thread = getattr(model, "optimizer", None), threading.get_ident()
-        if self._observer is not None:
-            if not (fitting and self._fitting.get(thread) == id(model)):
+        under_way, settings = self._fitting.get(thread, (0, None))
+        if not (fitting and under_way == id(model) and settings and settings.optimizer is optimizer):
+            settings = optimizers.Settings(optimizer)
+            if fitting:
+                self._fitting[thread] = id(model), settings
+            if self._observer is not None:
                 self._observer.training_began(model, fitting)
-            self._observer.stepping_keras(model)
-        self._fitting[thread] = id(model) if fitting else 0
         step = self.recorder.clock.announce()
         most = optimizers.steps_per_call(model) if fitting else 1
         iterations = optimizers.iterations(optimizer) if most > 1 else None
-        settings = {
-            "learning_rate": optimizers.learning_rate(optimizer),
-            "loss_scale": optimizers.loss_scale(optimizer),
-        }
-        return _Call(model, fitting, step, most, iterations, settings)
+        return _Call(model, fitting, step, most, iterations, settings.read(), settings)
 
     @_guarded
     def returned(self, call: _Call | None, logs: Any) -> None:
@@ -130,19 +132,25 @@ class Follower:
             clock.pause()
             return
         step = clock.here.latest or 0
-        if step == call.first_step:  # Otherwise `--watch` has seen each step.
+        if step == call.first_step and call.most_steps > 1:  # Otherwise `--watch` has seen each step.
             step += _steps_taken(call) - 1
         clock.pause(step + 1)
-        self._latest[call.model], values = step, dict(_flattened(logs))
-        settings = {name: value for name, value in call.settings.items() if name not in values}
-        if not optimizers.has_stepped(getattr(call.model, "optimizer", None)):
-            settings = {}
-        if step == call.first_step:
-            self._put(call.model, values | settings, step, "train")
-        else:  # The settings are those of the call's first step, and the logs those of its last.
-            self._put(call.model, settings, call.first_step, "train")
-            self._put(call.model, values, step, "train")
-        if not call.fitting or time.monotonic() >= self._due:
+        if (known := self._models.get(call.model)) is None:
+            nth = next(self._numbers)
+            known = self._models[call.model] = _Model(f"@model{nth}" if nth > 1 else "")
+        known.latest, logs, now = step, logs if isinstance(logs, dict | Mapping) else {}, time.time()
+        names, values = [*logs, *_SETTINGS], set_aside([*logs.values(), *call.settings])
+        if not call.optimizer.has_stepped():
+            del names[-2:], values[-2:]
+        elif (
+            step != call.first_step
+        ):  # The settings are those of the call's first step, the logs of its last.
+            self._pending.append(
+                _Report(names[-2:], values[-2:], known.suffix, call.first_step, "train", now)
+            )
+            del names[-2:], values[-2:]
+        self._pending.append(_Report(names, values, known.suffix, step, "train", now))
+        if not call.fitting or now >= self._due:
             self._flush()
         if self._observer is None:
             self._unchecked[call.model] = None
@@ -168,9 +176,12 @@ class Follower:
 
     @_guarded
     def epoch_ended(self, model: Any, logs: Mapping[str, Any]) -> None:
-        results = {name: value for name, value in _flattened(logs) if name.startswith("val_")}
-        if results and model in self._latest:
-            self._put(model, results, self._latest[model], "validation")
+        results = {name: value for name, value in logs.items() if str(name).startswith("val_")}
+        if results and (known := self._models.get(model)) is not None:
+            report = _Report(
+                [*results], [*results.values()], known.suffix, known.latest, "validation", time.time()
+            )
+            self._pending.append(report)
         self._flush()
 
     @_guarded
@@ -196,29 +207,27 @@ class Follower:
                 self._observer.evaluation_ended(completed)
             self.recorder.clock.pause(phase=outer)
 
-    def suffix_of(self, model: Any) -> str:
-        """What ends the names of a model's series."""
-        if (suffix := self._suffixes.get(model)) is None:
-            nth = next(self._numbers)
-            suffix = self._suffixes[model] = f"@model{nth}" if nth > 1 else ""
-        return suffix
-
-    def _put(self, model: Any, values: dict[str, Any], step: int, phase: Phase) -> None:
-        values = {name: aside(value) for name, value in values.items()}
-        self._pending.append(_Report(values, self.suffix_of(model), step, phase, time.time()))
-
     def _flush(self) -> None:
         with self._lock:
-            self._due = time.monotonic() + _PENDING_SECONDS
+            self._due = time.time() + _PENDING_SECONDS
             reports = [self._pending.popleft() for _ in range(len(self._pending))]
-            self._schedules.work_out([report.values for report in reports])
-            for report in reports:
-                arrays = {
-                    name + report.suffix: array
-                    for name, value in report.values.items()
-                    if (array := numbers(value)) is not None
-                }
-                self.recorder.report(arrays, report.step, report.phase, report.time)
+            values = [_named(report.names, report.values) for report in reports]
+            self._schedules.work_out(values)
+            self.recorder.report_steps(
+                [
+                    (
+                        {
+                            name + suffix: array
+                            for name, value in own.items()
+                            if (array := numbers(value)) is not None
+                        },
+                        step,
+                        phase,
+                        when,
+                    )
+                    for own, (_, _, suffix, step, phase, when) in zip(values, reports, strict=True)
+                ]
+            )
         if (
             reports
             and self._observer is None
@@ -231,7 +240,7 @@ class Follower:
         if "non-finite" not in self.recorder.recording.findings:
             weights = _weights_of(model)
             if count := sum(map(_is_nonfinite, weights)):
-                found = nonfinite.in_weights(count, len(weights), self._latest[model])
+                found = nonfinite.in_weights(count, len(weights), self._models[model].latest)
                 self.recorder.find("non-finite", found, unless_known=True)
 
 
@@ -243,24 +252,23 @@ def _steps_taken(call: _Call) -> int:
     return taken if 0 < taken < call.most_steps else call.most_steps
 
 
-def _flattened(logs: Any) -> Iterator[tuple[str, Any]]:
-    """As Keras has them, with the loss first."""
-    for name in sorted(logs, key=lambda name: name != "loss") if isinstance(logs, Mapping) else ():
-        if isinstance(value := logs[name], Mapping):
-            yield from _flattened(value)
-        else:
-            yield str(name), value
-
-
-def aside(value: Any) -> Any:
-    """A tensor on the host is copied out. Held, it would split the heap that the next step wants whole."""
-    if type(value) is EagerTensor and not is_remote(value.device):
-        return value.numpy()
-    return value._replace(iteration=aside(value.iteration)) if type(value) is optimizers.Scheduled else value
+def _named(names: Sequence[Any], values: Sequence[Any]) -> dict[str, Any]:
+    """As Keras has them, with the loss first. Of two with one name, the first counts."""
+    found: dict[str, Any] = {"loss": None}
+    for name, value in zip(names, values, strict=True):
+        if type(value) is not np.float32 and isinstance(value, Mapping):
+            found |= {
+                key: inner for key, inner in _named([*value], [*value.values()]).items() if inner is not None
+            }
+        elif value is not None and found.get(name) is None:
+            found[str(name)] = value
+    return found
 
 
 def numbers(value: Any) -> NDArray[Any] | None:
     """A private copy, or None for what is no array of numbers."""
+    if type(value) is np.float32:
+        return np.array(value)
     try:
         array = np.array(value.numpy() if hasattr(value, "numpy") else value)
     except (ValueError, TypeError):  # Such as a list of tensors of several shapes.

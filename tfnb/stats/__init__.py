@@ -12,7 +12,7 @@ from tfnb.stats.kernels import shift
 from tfnb.stats.percentiles import quantiles
 from tfnb.stats.pieces import summarise_pieces
 from tfnb.stats.sketches import Sketch, sketch_of, sketch_of_buckets
-from tfnb.stats.statistics import Stats, stats_of
+from tfnb.stats.statistics import Stats, stats_of, stats_of_number
 from tfnb.stats.strings import most_common
 
 __all__ = [
@@ -27,5 +27,6 @@ __all__ = [
     "sketch_of",
     "sketch_of_buckets",
     "stats_of",
+    "stats_of_number",
     "summarise_pieces",
 ]

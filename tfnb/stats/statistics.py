@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,20 @@ def stats_of(array: Array) -> Stats:
     s.first_nan = None
     if s.nan:
         s.first_nan = _first_nan(numbers) if s.posinf or s.neginf else s.first_nonfinite
+    s.__class__ = Stats
+    finished: Stats = s
+    return finished
+
+
+@lru_cache(maxsize=16)  # A learning rate is the same at most steps.
+def stats_of_number(number: float) -> Stats:
+    """What `stats_of` gives for a scalar, in a fraction of the time."""
+    if not math.isfinite(number) or not number:
+        return stats_of(np.array(number))
+    s: Any = _Draft()
+    s.min = s.max = s.mean = number
+    s.size, s.std, s.first_nonfinite, s.first_nan = 1, 0.0, None, None
+    s.zeros = s.nan = s.posinf = s.neginf = 0
     s.__class__ = Stats
     finished: Stats = s
     return finished

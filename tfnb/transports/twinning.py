@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple, Protocol
 
-import tensorflow as tf
-
+from tfnb._tf.steps import has_accelerator
 from tfnb.graph import rewriter
 from tfnb.graph.library import MUST_COMPILE, Library, callee_names, must_compile
 from tfnb.graph.twins import Twin
@@ -38,18 +36,13 @@ class Variant(NamedTuple):
     @classmethod
     def of(cls, options: Options, device: str = "") -> Variant:
         skips = options.every > 1 or options.first is not None or options.match is not None
-        return cls(options.no_xla, skips and _has_accelerator(), device)
+        return cls(options.no_xla, skips and has_accelerator(), device)
 
 
 class StepTaps(Finder, Protocol):
     """The probes of `--watch`. Python calls a watched step itself, so it can take further results too."""
 
     def further_results(self, graph: Graph) -> list[Tensor]: ...
-
-
-@cache
-def _has_accelerator() -> bool:
-    return any(device.device_type != "CPU" for device in tf.config.list_logical_devices())
 
 
 def make_twin(

@@ -20,8 +20,8 @@ import tensorflow as tf
 
 from tfnb._tf.eager import EagerTensor, execute
 from tfnb._tf.functions import op_signature, runtime
-from tfnb._tf.steps import view_of
-from tfnb._tf.variables import Handle, Key, read_handle, scratch_variable
+from tfnb._tf.steps import shape_of, size_of, view_of
+from tfnb._tf.variables import Handle, Key, read_handle, scratch_variable, uid
 from tfnb.graph import rewriter
 from tfnb.graph.library import MUST_COMPILE, Library
 from tfnb.graph.view import BRANCHES, LOOPS, Node, is_update
@@ -43,6 +43,8 @@ _SHARED = re.compile(r"CollectiveReduce\w*|NcclAllReduce")
 _XLA_DRAWS = re.compile("Stateless(Random|Truncated|Multinomial|Parameterized)")
 _STEEP_GRADIENTS = ("SqrtGrad", "RsqrtGrad", "ReciprocalGrad")
 _ARITHMETIC = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
+_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
+_SMALL_BYTES = 1024
 _OWN_SEED = 0x7FAB  # With the program's, a draw would take a turn of the program's own kernel.
 
 
@@ -100,6 +102,16 @@ class Plan:
                 needed.update(op.inputs)
                 self.variables.update(tensor.variable for tensor in op.inputs if tensor.variable is not None)
         self.ops.reverse()
+        self.static: set[Op] = (
+            set()
+        )  # Those that work on constants and shapes alone. They are a third of all.
+        static = set[Tensor]()
+        for op, _ in self.ops:
+            if op.type in _SHAPES or (
+                kind_of(op.type) in ("constant", "pure") and static.issuperset(op.inputs)
+            ):
+                self.static.add(op)
+                static.update(op.outputs)
 
     def _holds_wanted(self, op: Op) -> bool:
         inner = (inner for block in op.blocks for held in block.ops for inner in held.within())
@@ -206,7 +218,20 @@ class Copy:
             return ()
         if kind in ("random", "shared"):
             self.exact = False
-        return inputs[:1] if kind in ("passing", "shared") else self._execute(op, inputs)
+        if kind in ("passing", "shared"):
+            return inputs[:1]
+        return self._remembered(op, inputs) if op in self._plan.static else self._execute(op, inputs)
+
+    def _remembered(self, op: Op, inputs: list[Any]) -> Sequence[Value]:
+        """An op on the same constants and shapes as the last time gives the very same tensors."""
+        if self._listener is not None or any(value is None for value in inputs):
+            return self._execute(op, inputs)
+        key = [*map(shape_of if op.type in _SHAPES else uid, inputs)]
+        if op.prepared is None or op.prepared[0] != key:
+            if not (outputs := self._execute(op, inputs)) or size_of(outputs) > _SMALL_BYTES:
+                return outputs
+            op.prepared = key, outputs
+        return op.prepared[1]  # type: ignore[no-any-return]
 
     def _branch(self, op: Op, inputs: list[Any]) -> Sequence[Value]:
         if (choice := view_of(inputs[0])) is None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfnb._tf.keras import data_given, latest_logs, loop_frame
 from tfnb._tf.layers import unrecorded
-from tfnb._tf.steps import view_of
+from tfnb._tf.steps import size_of, view_of
 from tfnb._tf.variables import Handle, Key, read_handles, uid
 from tfnb.diagnose.findings.evidence import TrainedGroup
 from tfnb.record.clock import Phase
@@ -27,7 +27,7 @@ from tfnb.watch.observers.layers import Survey, numbered
 from tfnb.watch.observers.origins import IndexScreen, checked_tensors, failure_of, replayed
 from tfnb.watch.sources.eager import Transcript
 from tfnb.watch.step import Step, Tensor, Value
-from tfnb.watch.timeline import Binding, Moment, size_of
+from tfnb.watch.timeline import Binding, Moment
 from tfnb.watch.training import is_end_of_data
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from tfnb._tf.steps import size_of
 from tfnb._tf.variables import Key
 from tfnb.diagnose.findings.evidence import TrainedGroup
 from tfnb.record.leaf import Leaf
@@ -18,7 +19,7 @@ from tfnb.watch.model.layers import Paths
 from tfnb.watch.observers.layers import Sighting, Survey
 from tfnb.watch.observers.reducing import content_of
 from tfnb.watch.step import Step
-from tfnb.watch.timeline import Moment, Timeline, size_of
+from tfnb.watch.timeline import Moment, Timeline
 
 _NO_LIMIT = 1 << 50
 

@@ -150,7 +150,6 @@ class Program(Block):
 
     variables: dict[Key, Tensor] = field(default_factory=dict)
     given: list[Tensor] = field(default_factory=list)  # A `Step` has their values, in this order.
-    varying: list[int] = field(default_factory=list)  # The places of those that are new at each step.
     batch: list[Tensor] = field(default_factory=list)  # The shares of all replicas.
     calls: list[LayerCall[Tensor]] = field(default_factory=list)  # The first replica's, outside loops.
     backwards: list[Backward[Tensor]] = field(default_factory=list)  # In a loop or a branch too.

@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 from itertools import dropwhile
 from typing import NamedTuple
 
-from tfnb._tf.eager import HANDLES, execute
-from tfnb._tf.steps import is_remote, shape_of
+from tfnb._tf.eager import execute
+from tfnb._tf.steps import is_remote, size_of
 from tfnb._tf.variables import Handle, Key, read_handles
 from tfnb.watch.copies import Variable, advance
 from tfnb.watch.step import Step, Value, Values
@@ -203,18 +203,6 @@ class Timeline:
                 self._known.update(step.values)
             self._stretch_bytes += step.size
         self.stale.clear()
-
-
-def size_of(values: Iterable[Value]) -> int:
-    """The bytes of some tensors or arrays."""
-    return sum(_size(value) for value in values if value is not None)
-
-
-def _size(value: Value) -> int:
-    if (size := getattr(value, "nbytes", None)) is not None:
-        return int(size)
-    dtype = value.dtype
-    return 0 if dtype.as_datatype_enum in HANDLES else int(math.prod(shape_of(value)) * dtype.size)
 
 
 def _on_host(value: Value) -> Value:

@@ -115,8 +115,8 @@ class Training:
             self._next_due = next_sample(age, self._recorder.options.sample_every)
         return is_due
 
-    def returned(self) -> None:
-        """A call has ended in whose taps steps began."""
+    def look_at_waiting(self) -> None:
+        """Look at the steps that were chosen in a tap, where no copy can run."""
         if self._wanted:
             self._look()
 
@@ -256,8 +256,8 @@ class Training:
         room = memory // (2 if self._watcher.forward_only else 8)
         if whole := age >= self._next_whole:
             self._next_whole = max(2 * age, 1)
-        is_special = (
-            (moment.step is self._latest and self._watcher.is_settling) or not self.onset.is_sound(moment.step)
+        is_special = (moment.step is self._latest and self._watcher.is_settling) or not self.onset.is_sound(
+            moment.step
         )
         return Survey.of(moment.step.program, self._watcher.paths).sight(
             moment, room if whole or is_special else room // _LEAN
@@ -286,10 +286,7 @@ class Training:
         """Whether the copy had the step's own weights. Gives a notice of what else it could not show."""
         step, program, source = moment.step, moment.step.program, self.group.source
         if program.unseen or (program.calls and sighting.evidence is None and sighting.copy.gaps):
-            why = (
-                program.unseen
-                or f"{sighting.copy.gaps[0]} cannot be run on a copy"
-            )
+            why = program.unseen or f"{sighting.copy.gaps[0]} cannot be run on a copy"
             self._recorder.notice("no-layers", _UNSEEN.format(why), source)
         elif any(op.type == "EagerPyFunc" for op in program.ops):
             self._recorder.notice("no-layers", _IN_PYTHON, source)

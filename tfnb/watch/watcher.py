@@ -158,14 +158,14 @@ class Watcher:
         step.updates = [*step.updates, update]
         self._training_of(step).timeline.handles.update(handles)
 
-    def returned(self, step: Step, error: BaseException | None) -> None:
-        """The call has ended in which a traced step was the last. `error` is given if it was that step's."""
-        training = self._training_of(step)
+    def call_returned(self, step: Step) -> None:
+        """The call has ended in whose taps steps began, of which this was the last."""
+        self._training_of(step).look_at_waiting()
+
+    def step_failed(self, step: Step, error: BaseException) -> None:
         if isinstance(error, tf.errors.OpError):
             with self.looking():
-                training.failed(step, error)
-        else:
-            training.returned()
+                self._training_of(step).failed(step, error)
 
     def eager_step_failed(self, step: Step, handles: Mapping[Key, Handle], error: Exception) -> None:
         if (training := next(reversed(self._using(handles)), None)) is None:
@@ -275,7 +275,11 @@ class Watcher:
 
     def has_found_in_training(self, finding: Finding, keys: Collection[Key]) -> bool:
         """Whether the training of these variables has the same fault, in the same layer."""
-        own = (one.finding for one in self.origins.values() if one.phase == "train" and not one.variables.isdisjoint(keys))
+        own = (
+            one.finding
+            for one in self.origins.values()
+            if one.phase == "train" and not one.variables.isdisjoint(keys)
+        )
         return any((other.code, other.layer) == (finding.code, finding.layer) for other in own)
 
     def report_inputs(self, group: TrainedGroup, parts: Iterable[tuple[str, Content]], step: int) -> None:
@@ -291,15 +295,12 @@ class Watcher:
     # Keras's loops.
 
     def training_began(self, model: Any, fitting: bool) -> None:
-        self.keras_has_trained = True
+        self.keras_has_trained, self._thread.model = True, weakref.ref(model)
         self.evaluation()
         self.subjects.refresh()
         self.subjects.adopt(model)
         if fitting:
             self.subjects.resume(model)
-
-    def stepping_keras(self, model: Any) -> None:
-        self._thread.model = weakref.ref(model)
 
     def training_ended(self, model: Any, fitting: bool) -> None:
         self.losses.flush()

@@ -65,7 +65,11 @@ class LayerFacts:
 
     def read(self, layer: Any) -> None:
         within = layers_within(layer)
-        self.built, self.keras_path, self.has_sublayers = bool(layer.built), getattr(layer, "path", None), len(within) > 1
+        self.built, self.keras_path, self.has_sublayers = (
+            bool(layer.built),
+            getattr(layer, "path", None),
+            len(within) > 1,
+        )
         self.own = _keys([layer])
         self.held = frozenset(_keys(within))
         if hasattr(layer, "moving_mean") and hasattr(layer, "moving_variance"):

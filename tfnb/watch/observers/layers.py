@@ -8,6 +8,7 @@ from __future__ import annotations
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from copy import copy as copy_of
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,11 +16,12 @@ from typing import Any
 import numpy as np
 
 from tfnb._tf.layers import unrecorded
-from tfnb._tf.steps import shape_of, view_of
+from tfnb._tf.steps import shape_of, size_of, view_of
 from tfnb._tf.variables import Key
 from tfnb.diagnose.findings import anatomy
-from tfnb.diagnose.findings.evidence import InputScale, Normalisation, OutputVsTarget, Sample, Units
+from tfnb.diagnose.findings.evidence import Array, InputScale, Normalisation, OutputVsTarget, Sample, Units
 from tfnb.diagnose.findings.flows import LayerFlow, Where, Wiring, plain, upstream
+from tfnb.probes.values import detached
 from tfnb.record.layer import Aspect
 from tfnb.record.leaf import Content
 from tfnb.record.retention import SMALL_BYTES
@@ -30,9 +32,10 @@ from tfnb.watch.observers import measuring
 from tfnb.watch.observers.reducing import content_of, near, reduced, statistics
 from tfnb.watch.observers.wiring import flows_of, layer_flow
 from tfnb.watch.step import LayerCall, Program, Tensor, Value, Values
-from tfnb.watch.timeline import Moment, size_of
+from tfnb.watch.timeline import Moment
 
 MOST_CALLS = 8  # Of one layer in one step. So many inputs are listed too, and so many updates of a variable.
+_MOST_ROWS = 2048  # From so many, the moments of a batch are known to a fiftieth of a deviation.
 
 _ASPECTS: dict[anatomy.Curve, Aspect] = {
     "relu": "dead",
@@ -172,7 +175,7 @@ class Survey:
             for shares in self._losses
             if {*shares} <= measured.keys()
         ]
-        batch = {name: kept[tensor] for name, tensor in self._batch.items() if tensor in kept}
+        batch = {name: copy_of(kept[tensor]) for name, tensor in self._batch.items() if tensor in kept}
         return Sighting(layers, batch, dict(variables), losses, evidence, copy)
 
     def _wanted_measures(self) -> Iterator[tuple[Tensor, Hashable, Callable[[Value], Any]]]:
@@ -183,7 +186,11 @@ class Survey:
         for stage in self._norms:
             statistics = self._stages[stage].layer.statistics
             assert statistics is not None
-            yield stage.inputs[0].tensor, stage, partial(measuring.moments, axis=statistics.axis)
+            yield (
+                stage.inputs[0].tensor,
+                stage,
+                partial(measuring.moments, axis=statistics.axis, most=_MOST_ROWS),
+            )
         for meeting in self._meetings:
             yield meeting.operand.tensor, (meeting, "shape"), shape_of
             yield from ((flow.tensor, flow, _itself) for flow in (meeting.output, meeting.target))
@@ -249,7 +256,8 @@ class _Contents:
             [self._reduced[largest]] = reduced([near(self._whole.pop(largest))])
 
     def settled(self) -> dict[Tensor, Content]:
-        return self._reduced | {tensor: np.array(view_of(value)) for tensor, value in self._whole.items()}
+        """A large tensor is shared, and nobody may write to it."""
+        return self._reduced | {tensor: _own(view_of(value)) for tensor, value in self._whole.items()}
 
 
 def numbered(name: str, things: Sequence[Any]) -> Iterator[tuple[str, Any]]:
@@ -257,6 +265,10 @@ def numbered(name: str, things: Sequence[Any]) -> Iterator[tuple[str, Any]]:
     return (
         (name if nth == 1 else f"{name}#{nth}", thing) for nth, thing in enumerate(things[:MOST_CALLS], 1)
     )
+
+
+def _own(array: Array) -> Array:
+    return kept() if callable(kept := detached(array)) else kept  # type: ignore[no-any-return]
 
 
 def _itself(value: Value) -> Value:

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tfnb._tf.steps import set_aside
 from tfnb._tf.variables import handle_of, read_handles
 from tfnb.diagnose.findings.evidence import TrainedGroup
-from tfnb.record.recorder import Recorder
-from tfnb.runtimes.history import aside
+from tfnb.record.recorder import Recorder, Report
 from tfnb.watch.step import Step, Update, Value
 
 _PENDING_SECONDS = 0.2
@@ -25,26 +25,29 @@ class BatchLosses:
     def __init__(self, recorder: Recorder, group_of: Callable[[Update, int], TrainedGroup]) -> None:
         self._recorder, self._group_of = recorder, group_of
         self._pending: deque[tuple[Step, Update, Sequence[Value], float]] = deque()
-        self._lock = threading.RLock()
+        self._lock, self._due = threading.RLock(), math.inf  # The first step is checked at once anyway.
         self._latest: dict[str, int] = {}  # The step of each series' last record.
 
     def add(self, step: Step, update: Update, shares: Sequence[Value]) -> None:
-        """`shares` are those of the replicas."""
-        with self._lock:
-            self._pending.append((step, update, list(map(aside, shares)), now := time.time()))
-            if now - self._pending[0][3] >= _PENDING_SECONDS:
-                self.flush()
+        """`shares` are those of the replicas, if the loss is known."""
+        if not shares:
+            return
+        self._pending.append((step, update, set_aside(shares), now := time.time()))
+        if now >= self._due:
+            self.flush()
 
     def flush(self) -> None:
         with self._lock:
+            self._due, reports = time.time() + _PENDING_SECONDS, list[Report]()
             while self._pending:
                 step, update, shares, when = self._pending.popleft()
                 loss = sum(map(_mean, shares))
-                if step.loss is None or math.isfinite(step.loss):
-                    step.loss = loss if step.loss is None or not math.isfinite(loss) else step.loss
+                if step.loss is None or (math.isfinite(step.loss) and not math.isfinite(loss)):
+                    step.loss = loss
                 if self._latest.get(name := self._group_of(update, step.number).loss) != step.number:
                     self._latest[name] = step.number
-                    self._recorder.report({name: np.asarray(loss, np.float32)}, step.number, "train", when)
+                    reports.append(({name: np.array(loss, np.float32)}, step.number, "train", when))
+            self._recorder.report_steps(reports)
 
 
 class RunningTotal:
@@ -56,18 +59,17 @@ class RunningTotal:
         self._handles = {place: handle for place, handle in enumerate(parts) if handle is not None}
         self._before = self._read()
 
-    def gain(self) -> float | None:
-        """The mean loss since this object was made. None once the total is too large to show it."""
+    def gain(self) -> list[float]:
+        """The mean loss since this object was made, or nothing once the total is too large to show it."""
         if len(before := self._before) < 2:
-            return None
+            return []
         total, count = (now - then for now, then in zip(self._read(), before, strict=True))
         too_coarse = np.spacing(np.float32(abs(before[0]))) > _PRECISION * abs(total)
-        return total / count if count > 0 and math.isfinite(before[0]) and not too_coarse else None
+        return [total / count] if count > 0 and math.isfinite(before[0]) and not too_coarse else []
 
     def _read(self) -> list[float]:
         return [float(value) for value in read_handles(self._handles).values()]
 
 
 def _mean(share: Value) -> float:
-    array = np.asarray(share)
-    return float(array if array.ndim == 0 else array.mean(dtype=np.float64))
+    return float(share if isinstance(share, np.generic) else np.mean(np.asarray(share), dtype=np.float64))

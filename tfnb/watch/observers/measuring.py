@@ -37,9 +37,12 @@ def flat_shares(tensor: Any, curve: Curve) -> tuple[int, Array]:
 
 
 @np.errstate(all="ignore")
-def moments(tensor: Any, axis: int = -1) -> tuple[Array, Array]:
-    """The mean and the variance of each position along `axis`."""
+def moments(tensor: Any, axis: int = -1, most: int | None = None) -> tuple[Array, Array]:
+    """The mean and the variance of each position along `axis`, from about the `most` rows, evenly spread."""
     xp, table = _table(tensor, axis)
+    table = (
+        table[:: len(table) // most | 1] if most else table
+    )  # An odd stride meets each column of an image.
     mean = xp.sum(table, 0) / len(table)
     return np.asarray(mean), np.asarray(xp.sum(xp.square(table - mean), 0) / len(table))
 

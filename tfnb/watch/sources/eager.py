@@ -204,7 +204,9 @@ class Transcript:
 def _op_of(op: Noted, tensors: dict[int, Tensor], outputs: list[Tensor]) -> Op:
     site = EagerSite(op.position, "" if op.layer is None else op.layer.scope, op.backward)
     inputs = [tensors.setdefault(number, Tensor(RESOURCE)) for number in op.inputs]
-    return Op(tf.compat.as_str(op.type), inputs, outputs, site, _attributes(op), kept=_is_unrepeatable(op.type))
+    return Op(
+        tf.compat.as_str(op.type), inputs, outputs, site, _attributes(op), kept=_is_unrepeatable(op.type)
+    )
 
 
 def _attributes(op: Noted) -> tuple[Any, ...] | None:

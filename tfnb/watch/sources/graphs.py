@@ -100,7 +100,9 @@ class GraphReader:
     def add_note(self, note: BackwardNote, graph: Graph, block: Block) -> None:
         tensor = partial(self._noted, graph)
         backward = note.backward.mapped(tensor)
-        passed = {key: argument.variable for key in note.arguments if (argument := tensor(note.arguments[key]))}
+        passed = {
+            key: argument.variable for key in note.arguments if (argument := tensor(note.arguments[key]))
+        }
         backward.gradients = {passed.get(key) or key: one for key, one in backward.gradients.items()}
         self.add_backward(backward, block)
 

@@ -24,7 +24,7 @@ from tfnb._tf.functions import current_replica, registered_function
 from tfnb._tf.hooks import hook, once_imported
 from tfnb._tf.layers import around_layers, is_on_tape
 from tfnb._tf.optimizers import loss_scalers, scales_loss, variables_of
-from tfnb._tf.steps import on_eager_ops
+from tfnb._tf.steps import on_eager_ops, size_of
 from tfnb._tf.variables import Handle, Key, handle_of, keras_classes, uid
 from tfnb.graph.library import Library
 from tfnb.runtimes.hub import HUB
@@ -34,7 +34,6 @@ from tfnb.watch.model.layers import LayerFacts, serial_of
 from tfnb.watch.sources.eager import Transcript
 from tfnb.watch.sources.graphs import BackwardNote
 from tfnb.watch.step import Backward, LayerCall, Step, Update
-from tfnb.watch.timeline import size_of
 
 if TYPE_CHECKING:
     from tfnb.watch.watcher import Watcher

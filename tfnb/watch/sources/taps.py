@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
@@ -18,7 +18,18 @@ import tensorflow as tf
 from tfnb.graph import rewriter
 from tfnb.graph.library import callee_names
 from tfnb.graph.reductions import mean
-from tfnb.graph.view import CALLS, OPAQUE, Graph, Node, Tensor, ancestors, is_backward, is_update, within
+from tfnb.graph.view import (
+    CALLS,
+    LOOPS,
+    OPAQUE,
+    Graph,
+    Node,
+    Tensor,
+    ancestors,
+    is_backward,
+    is_update,
+    within,
+)
 from tfnb.probes.probe import Firing, Probe, Values
 
 Path = tuple[str, ...]
@@ -41,11 +52,11 @@ class Site:
     arguments: list[str]  # Those that are not the inputs of the call.
     outputs: Sequence[Address] = ()  # Wanted once the step has worked them out.
 
-    @property
+    @cached_property
     def is_root(self) -> bool:
         return len(self.path) == 1
 
-    @property
+    @cached_property
     def calls_back(self) -> bool:
         return bool(self.drawn) or not self.is_root
 
@@ -67,7 +78,7 @@ class StepTaps:
         self.sites = sites
         self.listeners: list[TapListener] = []
 
-    @property
+    @cached_property
     def are_needed(self) -> bool:
         return any(site.calls_back or site.outputs for site in self.sites)
 
@@ -103,7 +114,7 @@ def sites_in(root: Graph, holds_step: Callable[[Graph], bool]) -> list[Site]:
         Site(
             path,
             _drawn(graph),
-            [a.ref for a in graph.arguments if a.dtype not in OPAQUE and a.passed is None],
+            [a.ref for a in graph.arguments if a.dtype not in OPAQUE and place_of(a) is None],
         )
         for path, graph in graphs.items()
         if not any(path[:end] in graphs for end in range(1, len(path)))
@@ -116,6 +127,19 @@ def outermost(graph: Graph, wanted: Callable[[Graph], bool]) -> Iterator[Graph]:
     else:
         for callee in (callee for node in graph.nodes.values() for callee in node.callees):
             yield from outermost(callee, wanted)
+
+
+def place_of(tensor: Tensor) -> int | None:
+    """Its place among the inputs of the outermost call, if it is one of them, merely passed on."""
+    tensor = tensor.outermost
+    graph, position = tensor.graph, tensor.graph.positions.get(tensor.ref)
+    if position is None or (call := graph.caller) is None:
+        return position
+    is_constant = call.op in LOOPS and graph is call.callees[-1] and graph.results[position].plain == tensor
+    is_captured = call.op.endswith("Dataset") and len(graph.positions) - position <= len(
+        call.attr("Targuments")
+    )
+    return place_of(graph.bindings[tensor]) if is_constant or is_captured else None
 
 
 def graph_at(graph: Graph, path: Path) -> Graph:
