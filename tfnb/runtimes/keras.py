@@ -53,5 +53,5 @@ class Keras:
             with recorder.guard("following Keras"):
                 from tfnb.runtimes.history import Follower
 
-                self._followers[recorder] = Follower(recorder, self._interested.get(recorder))
+                self._followers.setdefault(recorder, Follower(recorder, self._interested.get(recorder)))
         return self._followers.get(recorder)

@@ -8,7 +8,7 @@ import time
 import traceback
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from tfnb._tf.frames import layers_around
 from tfnb._tf.keras import Data
+from tfnb._tf.private import optional
 from tfnb._tf.variables import Handle, Key, on_writes
 from tfnb.diagnose.findings.evidence import Model, Traced, TrainedGroup
 from tfnb.diagnose.origins import wording
@@ -48,7 +49,7 @@ from tfnb.watch.training import Training
 _RECENT_SHARE, _KEPT_SHARE = 4, 8  # A quarter of `--memory` is for recent steps, and an eighth for others.
 _MOST_RECENT = 4  # So many trainings keep their recent steps.
 
-_UNHOOKED = "tfnb cannot hook {} in this version of TensorFlow or Keras ({}), so --watch does not see them."
+_BLIND_TO_WRITES = "A step that --watch runs again may miss what a callback has changed."
 
 
 @dataclass
@@ -99,15 +100,6 @@ class Watcher:
             hooks.enter_context(HUB.keras.observed_by(self.recorder, self))
             yield
 
-    def attempt(
-        self, hooks: ExitStack, subject: str, hooking: Callable[[], AbstractContextManager[None]]
-    ) -> None:
-        """Each hook fails alone."""
-        try:
-            hooks.enter_context(hooking())
-        except Exception as error:
-            self.recorder.notice("unguarded", _UNHOOKED.format(subject, error))
-
     @contextmanager
     def looking(self) -> Iterator[None]:
         """For work on copies, of which no failure may reach the program."""
@@ -148,7 +140,8 @@ class Watcher:
         if isinstance(on, Binding):
             if not self._hears_writes:
                 self._hears_writes = True
-                self.attempt(self._hooks, "writes to variables", lambda: on_writes(self._written_eagerly))
+                with optional("writes to variables", _BLIND_TO_WRITES):
+                    self._hooks.enter_context(on_writes(self._written_eagerly))
             if len(self._trainings) > 1:
                 self.written(on.written, other_than=training)
         return training.begin(step, on, may_look)

@@ -24,6 +24,7 @@ from tfnb._tf.functions import current_replica, registered_function
 from tfnb._tf.hooks import hook, once_imported
 from tfnb._tf.layers import around_layers, is_on_tape
 from tfnb._tf.optimizers import loss_scalers, scales_loss, variables_of
+from tfnb._tf.private import optional
 from tfnb._tf.steps import on_eager_ops, size_of
 from tfnb._tf.variables import Handle, Key, handle_of, keras_classes, uid
 from tfnb.graph.library import Library
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from tfnb.watch.watcher import Watcher
 
 _OPTIMIZERS = ("optimizers.Optimizer", "optimizers.legacy.Optimizer")
+_UNSEEN = "--watch does not see them."
 
 _next_call = itertools.count().__next__
 
@@ -89,17 +91,20 @@ class Tapes:
     @contextmanager
     def listening(self) -> Iterator[None]:
         def hook_keras(package: str) -> None:
-            attempt("layers", lambda: around_layers(sys.modules[package].layers.Layer, self._layer_called))
-            for owner in {*keras_classes(*_OPTIMIZERS, packages=(package,))}:
-                if (method := "apply" if hasattr(owner, "apply") else "apply_gradients") in dir(owner):
-                    attempt("optimizers", partial(hook, owner, method, self._applying))
-            for owner, method in loss_scalers(package):
-                attempt("loss scaling", partial(hook, owner, method, self._scaling, takes="self loss"))
+            with optional("layers", _UNSEEN):
+                hooks.enter_context(around_layers(sys.modules[package].layers.Layer, self._layer_called))
+            with optional("optimizers", _UNSEEN):
+                for owner in {*keras_classes(*_OPTIMIZERS, packages=(package,))}:
+                    if (method := "apply" if hasattr(owner, "apply") else "apply_gradients") in dir(owner):
+                        hooks.enter_context(hook(owner, method, self._applying))
+            with optional("loss scaling", "A loss is recorded with its scale."):
+                for owner, method in loss_scalers(package):
+                    hooks.enter_context(hook(owner, method, self._scaling, takes="self loss"))
 
         with ExitStack() as hooks:
-            attempt = partial(self._watcher.attempt, hooks)
             hooks.callback(self.stop_noting)
-            attempt("gradient tapes", self._around_tapes)
+            with optional("gradient tapes", _UNSEEN):
+                hooks.enter_context(self._around_tapes())
             for package in PACKAGES:
                 hooks.enter_context(once_imported(package, partial(hook_keras, package)))
             yield
