@@ -47,7 +47,9 @@ def looping(wrap, steps):
         @wrap
         def step(x, y):
             with tf.GradientTape() as tape:
-                loss = tf.reduce_mean(keras.losses.sparse_categorical_crossentropy(y, model(x, training=True)))
+                loss = tf.reduce_mean(
+                    keras.losses.sparse_categorical_crossentropy(y, model(x, training=True))
+                )
             optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
             return loss
 
@@ -80,7 +82,12 @@ def convnet():
     blocks = [
         layer
         for width in (16, 32, 64)
-        for layer in (layers.Conv2D(width, 3, padding="same"), layers.BatchNormalization(), layers.ReLU(), layers.MaxPool2D())
+        for layer in (
+            layers.Conv2D(width, 3, padding="same"),
+            layers.BatchNormalization(),
+            layers.ReLU(),
+            layers.MaxPool2D(),
+        )
     ]
     ending = layers.Flatten(), layers.Dropout(0.3), layers.Dense(10, "softmax")
     return keras.Sequential([keras.Input((32, 32, 3)), *blocks, *ending])

@@ -82,7 +82,7 @@ def around_errors(change: Callable[[Any], Any]) -> Iterator[None]:
 
 
 @contextmanager
-def on_definition(listener: Callable[[str, Any], None]) -> Iterator[None]:
+def on_definition(listener: Callable[[str, Any], object]) -> Iterator[None]:
     """Call `listener(name, graph)` whenever a traced graph becomes a function."""
 
     def wrap(from_func_graph: Any) -> Any:

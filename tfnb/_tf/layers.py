@@ -81,7 +81,7 @@ def is_on_tape(tensor: Any) -> bool:
 
 def layers_within(layer: Any) -> list[Any]:
     """A Keras layer and all that it holds; nothing for any other object."""
-    return list(layer._flatten_layers()) if hasattr(layer, "_flatten_layers") else []
+    return list(layer._flatten_layers()) if hasattr(layer, "add_weight") else []
 
 
 def sublayers(layer: Any) -> list[Any]:

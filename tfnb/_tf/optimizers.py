@@ -33,7 +33,7 @@ def loss_scalers(package: str) -> list[tuple[type, str]]:
     if package == "keras":
         classes = keras_classes("optimizers.Optimizer", "optimizers.LossScaleOptimizer")
         return [(owner, "scale_loss") for owner in classes]
-    bases = keras_classes("mixed_precision.LossScaleOptimizer", packages=(package,))
+    bases: Sequence[Any] = keras_classes("mixed_precision.LossScaleOptimizer", packages=(package,))
     return [(owner, "get_scaled_loss") for base in bases for owner in base.__subclasses__()]
 
 
@@ -47,9 +47,9 @@ class Settings:
         self._has_stepped = False
 
     def read(self) -> tuple[Any, Any]:
-        """The rate and the loss scale. Each is a tensor, a number or None, and the rate may be `Scheduled`."""
+        """The rate and the loss scale: each a tensor, a number or None. The rate may be `Scheduled`."""
         legacy = getattr(self._inner, "_hyper", None)
-        rate = getattr(self._inner, "_learning_rate", None) if legacy is None else legacy.get("learning_rate")
+        rate = self._inner._learning_rate if legacy is None else legacy.get("learning_rate")
         if rate is not self._rate:
             self._rate, self._read_rate = rate, self._reader(rate)
         return self._read_rate(), None if self._inner is self.optimizer else self._loss_scale()

@@ -26,18 +26,18 @@ _ALIKE = 1e-2
 UNCHANGED: dict[Gradient, tuple[str, str]] = {
     "unseen": (
         "No update reached it",
-        "It is cut off from the loss (unused, or behind stop_gradient), or it is not among the variables that "
-        "the step updates.",
+        "It is cut off from the loss (unused, or behind stop_gradient), or it is not among the variables "
+        "that the step updates.",
     ),
     "hidden": (
         "It is updated, but by nothing",
-        "Its gradient is zero (dead ReLUs, a saturated activation, inputs that are all zero), or the learning "
-        "rate is zero or too small for its dtype.",
+        "Its gradient is zero (dead ReLUs, a saturated activation, inputs that are all zero), or the "
+        "learning rate is zero or too small for its dtype.",
     ),
     "none": (
         "Its gradient is None",
-        "The loss does not depend on it, or only through stop_gradient, NumPy or an op with no gradient, such "
-        "as argmax, round or a cast to integers.",
+        "The loss does not depend on it, or only through stop_gradient, NumPy or an op with no gradient, "
+        "such as argmax, round or a cast to integers.",
     ),
     "zero": (
         "Its gradient was zero at every step that was sampled",

@@ -140,9 +140,8 @@ class Functions:
             outputs = call.results[:num_outputs] or None
             if function.may_return_taps:
                 with optional("tf.data"):
-                    self.datasets.keep_for(
-                        outputs, [tensor_inputs[index] for index in function.dataset_inputs]
-                    )
+                    originals = [tensor_inputs[index] for index in function.dataset_inputs]
+                    self.datasets.keep_for(outputs or (), originals)
             return outputs
 
         return call_function

@@ -12,110 +12,26 @@ import re
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from tfnb._tf.eager import EagerTensor, execute
-from tfnb._tf.functions import op_signature, runtime
+from tfnb._tf.functions import runtime
 from tfnb._tf.steps import shape_of, size_of, view_of
 from tfnb._tf.variables import Handle, Key, read_handle, scratch_variable, uid
 from tfnb.graph import rewriter
 from tfnb.graph.library import MUST_COMPILE, Library
-from tfnb.graph.view import BRANCHES, LOOPS, Node, is_update
-from tfnb.watch.step import Block, Op, Program, Step, Tensor, Value, Values
+from tfnb.graph.view import LOOPS, Node
+from tfnb.watch.plans import LOOKUPS, SHAPES, Plan, kind_of, plan_of, written_by
+from tfnb.watch.step import Block, Op, Step, Tensor, Value, Values
 
-# How a copy treats an op. "passing": it hands on its first input, and whatever else it does is left out.
-# "shared": other replicas or workers have a part in its result, so the copy goes on with its own share.
-# "effect": it gives nothing. "foreign": its result comes from outside the step.
-Kind = Literal["pure", "constant", "variable", "control", "passing", "random", "shared", "effect", "foreign"]
-
-CHECKS = ("CheckNumerics", "CheckNumericsV2")
-LOOKUPS = ("GatherV2", "ResourceGather")
-
-_PASSING = {*CHECKS, "StopGradient", "Print", "PrintIdentity"}
-_VARIABLE = re.compile(r"ReadVariableOp|Assign\w*VariableOp|Resource\w+|Var[A-Z]\w+|VariableShape|Rng\w+")
-_PURE = re.compile(r"LookupTable(Find|Size)\w*|CudnnRNN\w*|TensorArray\w*")
-_RANDOM = re.compile(r"Random\w+|(Parameterized)?TruncatedNormal|Multinomial")
-_SHARED = re.compile(r"CollectiveReduce\w*|NcclAllReduce")
 _XLA_DRAWS = re.compile("Stateless(Random|Truncated|Multinomial|Parameterized)")
 _STEEP_GRADIENTS = ("SqrtGrad", "RsqrtGrad", "ReciprocalGrad")
 _ARITHMETIC = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
-_SHAPES = ("Shape", "ShapeN", "Size", "Rank")
 _SMALL_BYTES = 1024
 _OWN_SEED = 0x7FAB  # With the program's, a draw would take a turn of the program's own kernel.
-
-
-@cache
-def kind_of(op: str) -> Kind:
-    if op == "Const":
-        return "constant"
-    if op in _PASSING:
-        return "passing"
-    if op in BRANCHES + LOOPS:
-        return "control"
-    patterns: dict[Kind, re.Pattern[str]] = {
-        "variable": _VARIABLE,
-        "pure": _PURE,
-        "random": _RANDOM,
-        "shared": _SHARED,
-    }
-    if found := next((kind for kind, pattern in patterns.items() if pattern.fullmatch(op)), None):
-        return "foreign" if op == "VarHandleOp" else found
-    try:
-        signature = op_signature(op)
-    except LookupError:  # A function that could not be read.
-        return "foreign"
-    if not signature.output_arg:
-        return "effect"
-    calls = any("func" in attribute.type for attribute in signature.attr)
-    return "foreign" if signature.is_stateful or calls or "PyFunc" in op else "pure"
-
-
-def written_by(op: Op) -> set[Key]:
-    writes = (inner for inner in op.within() if is_update(inner.type) or inner.type.startswith("Rng"))
-    # A fused optimizer writes to its slots too.
-    return {tensor.variable for write in writes for tensor in write.inputs if tensor.variable is not None}
-
-
-class Plan:
-    """The ops that some tensors of a program need, each with the tensors that are not needed after it."""
-
-    def __init__(self, block: Block, wanted: Iterable[Tensor], writes: bool = False) -> None:
-        """With `writes`, it also brings all variables to where the step leaves them."""
-        self.wanted = set(wanted)
-        self.variables: set[Key] = set()  # Those that it reads.
-        self.entered: set[Op] = set()  # The loops and branches that hold a wanted tensor.
-        self.ops: list[tuple[Op, list[Tensor]]] = []
-        needed = set(self.wanted)
-        for op in reversed(block.ops):
-            if op.blocks:
-                self.entered.update(inner for inner in op.within() if self._holds_wanted(inner))
-            written = written_by(op) if op.blocks or kind_of(op.type) == "variable" else None
-            matters = written and (writes or not written.isdisjoint(self.variables))
-            if matters or op in self.entered or not needed.isdisjoint(op.outputs):
-                self.ops.append(
-                    (op, [tensor for tensor in {*op.inputs, *op.outputs} if tensor not in needed])
-                )
-                needed.update(op.inputs)
-                self.variables.update(tensor.variable for tensor in op.inputs if tensor.variable is not None)
-        self.ops.reverse()
-        self.static: set[Op] = (
-            set()
-        )  # Those that work on constants and shapes alone. They are a third of all.
-        static = set[Tensor]()
-        for op, _ in self.ops:
-            if op.type in _SHAPES or (
-                kind_of(op.type) in ("constant", "pure") and static.issuperset(op.inputs)
-            ):
-                self.static.add(op)
-                static.update(op.outputs)
-
-    def _holds_wanted(self, op: Op) -> bool:
-        inner = (inner for block in op.blocks for held in block.ops for inner in held.within())
-        return any(not self.wanted.isdisjoint(held.outputs) for held in inner)
 
 
 class Variable:
@@ -150,7 +66,7 @@ class Listener(Protocol):
 
 
 class Copy:
-    """One run of a step's program. After an op that fails, it goes on with what does not depend on that op."""
+    """One run of a step's program. If an op fails, it goes on with what does not depend on that op."""
 
     def __init__(self, step: Step, variables: dict[Key, Variable], listener: Listener | None = None) -> None:
         self.gaps: list[str] = []  # The ops that were left out.
@@ -191,8 +107,7 @@ class Copy:
         for op, unneeded in ops:
             inputs = list(map(get, op.inputs))
             if op.kept and any(get(tensor) is not None for tensor in op.outputs):
-                outputs = list(map(get, op.outputs))
-                self._tell(op, inputs, outputs)
+                outputs = self._tell(op, inputs, list(map(get, op.outputs)))
             else:
                 outputs = self._outputs_of(op, inputs)
             for tensor, value in zip(op.outputs, outputs, strict=False):
@@ -226,7 +141,7 @@ class Copy:
         """An op on the same constants and shapes as the last time gives the very same tensors."""
         if self._listener is not None or any(value is None for value in inputs):
             return self._execute(op, inputs)
-        key = [*map(shape_of if op.type in _SHAPES else uid, inputs)]
+        key = [*map(shape_of if op.type in SHAPES else uid, inputs)]
         if op.prepared is None or op.prepared[0] != key:
             if not (outputs := self._execute(op, inputs)) or size_of(outputs) > _SMALL_BYTES:
                 return outputs
@@ -341,13 +256,6 @@ def advance(step: Step, variables: dict[Key, Variable]) -> bool:
     copy = Copy(step, variables)
     copy.run(plan_of(program, writes=True))
     return copy.exact and step.exact
-
-
-def plan_of(program: Program, wanted: Sequence[Tensor] = (), writes: bool = False) -> Plan:
-    """A plan is made once for each program."""
-    if (key := (*wanted, writes)) not in program.derived:
-        program.derived[key] = Plan(program, wanted, writes)
-    return program.derived[key]  # type: ignore[no-any-return]
 
 
 class _Function:

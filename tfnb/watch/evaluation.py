@@ -20,11 +20,12 @@ from tfnb.record.clock import Phase
 from tfnb.record.finding import Finding
 from tfnb.runtimes.failures import is_failed_check
 from tfnb.runtimes.history import numbers
-from tfnb.watch.copies import Copy, plan_of
+from tfnb.watch.copies import Copy
 from tfnb.watch.kept import Worth, record_sighting
 from tfnb.watch.model.layers import serial_of
 from tfnb.watch.observers.layers import Survey, numbered
 from tfnb.watch.observers.origins import IndexScreen, checked_tensors, failure_of, replayed
+from tfnb.watch.plans import plan_of
 from tfnb.watch.sources.eager import Transcript
 from tfnb.watch.step import Step, Tensor, Value
 from tfnb.watch.timeline import Binding, Moment
@@ -116,41 +117,43 @@ class Evaluation:
         with self._watcher.looking():
             if steps and not steps[0].index and self.phase == "validation":
                 self._record_inputs(steps[0])
-            if not self._wanted or (self._model, self.phase) in self._watcher.explained:
-                return None
-            for step in (step for step in steps if not step.is_eager):
-                screen = IndexScreen.of(step, self._handles)
-                if screen.is_new(step) and screen.overruns(moment := self._moment(step)):
-                    return self._found(screen.finding(moment, self._data, self._name(step)), moment)
-            losses = (
-                numbers(value) for name, value in latest_logs(self.phase).items() if "loss" in str(name)
-            )
-            if steps and any(map(self._is_bad, predictions if self.phase == "predict" else losses)):
-                self._trace(steps)
+            if self._wanted and (self._model, self.phase) not in self._watcher.explained:
+                self._search(steps, predictions)
+
+    def _search(self, steps: Sequence[Step], predictions: Sequence[Value]) -> None:
+        for step in (step for step in steps if not step.is_eager):
+            screen = IndexScreen.of(step, self._handles)
+            if screen.is_new(step) and screen.overruns(moment := self._moment(step)):
+                self._found(screen.finding(moment, self._data, self._name(step)), moment)
+                return
+        losses = (numbers(value) for name, value in latest_logs(self.phase).items() if "loss" in str(name))
+        is_bad = steps and any(map(self._is_bad, predictions if self.phase == "predict" else losses))
+        if is_bad and not self._watcher.is_spoilt(self._handles):
+            self._trace(steps)
 
     def _trace(self, steps: Sequence[Step]) -> None:
-        if self._watcher.is_spoilt(self._handles):
-            return None
+        """The first batch whose copy is bad, or else the last."""
         for moment in map(self._moment, steps):
             program = moment.step.program
             wanted = program.results if self.phase == "predict" else program.sinks
             if bad := self._bad_among(moment, wanted):
-                with replayed(moment, bad, self._data, self._name(moment.step)) as replay:
-                    return self._found(replay.non_finite(bad, ()) or replay.unexplained(), moment)
-        with replayed(moment, wanted, self._data, f"{self.phase}, by batch {moment.step.index:,}") as replay:
-            return self._found(replay.non_finite(wanted, ()) or replay.unexplained(), moment)
+                break
+        name = self._name(moment.step) if bad else f"{self.phase}, by batch {moment.step.index:,}"
+        with replayed(moment, bad or wanted, self._data, name) as replay:
+            self._found(replay.non_finite(bad or wanted, ()) or replay.unexplained(), moment)
 
     def _failed(self, step: Step, error: BaseException) -> None:
         earlier = [*self._previous, *(other for other in self._steps if other is not step)]
         self._steps = []
-        if hasattr(error, "error_code") and not is_end_of_data(error) and self._wanted:
-            with self._watcher.looking():
-                moment, name = self._moment(step), self._name(step)
-                if not is_failed_check(str(error)):
-                    return self._found(failure_of(moment, earlier, error, self._data, name), moment)
+        if not hasattr(error, "error_code") or is_end_of_data(error) or not self._wanted:
+            return
+        with self._watcher.looking():
+            moment, name = self._moment(step), self._name(step)
+            if is_failed_check(str(error)):
                 with replayed(moment, checked := checked_tensors(step.program), self._data, name) as replay:
-                    return self._found(replay.non_finite(checked, ()), moment)
-        return None
+                    self._found(replay.non_finite(checked, ()), moment)
+            else:
+                self._found(failure_of(moment, earlier, error, self._data, name), moment)
 
     def _found(self, finding: Finding | None, moment: Moment) -> None:
         watcher, step = self._watcher, moment.step

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+import numpy as np
+
 from tfnb._tf.steps import size_of
 from tfnb._tf.variables import Key
 from tfnb.diagnose.findings.evidence import TrainedGroup
@@ -112,7 +114,7 @@ class KeptSteps:
             }
             for label, found in contents.items() if key in self.names else ():
                 if (content := next(found, None)) is not None:
-                    value = content.copy() if hasattr(content, "copy") else content
+                    value = content.copy() if isinstance(content, np.ndarray) else content
                     yield Leaf(
                         label, value, self.names[key], True, kind="watch", step=number, train_step=number
                     )

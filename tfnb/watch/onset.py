@@ -17,9 +17,10 @@ from tfnb.diagnose.findings.evidence import TrainedGroup
 from tfnb.diagnose.origins import wording
 from tfnb.diagnose.training import same
 from tfnb.record.finding import Finding
-from tfnb.watch.copies import Copy, plan_of
+from tfnb.watch.copies import Copy
 from tfnb.watch.observers.origins import replayed
 from tfnb.watch.observers.reducing import content_of, statistics
+from tfnb.watch.plans import plan_of
 from tfnb.watch.step import Step, Tensor, Value, Values
 from tfnb.watch.timeline import Moment, Timeline
 

@@ -38,7 +38,7 @@ class Binding:
 
 
 class Moment(NamedTuple):
-    """A step with the variables as they were before it. They are not `exact` if they could only be guessed."""
+    """A step with the variables as they were before it. They are not `exact` if they are a guess."""
 
     step: Step
     values: Values

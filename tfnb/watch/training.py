@@ -1,8 +1,8 @@
 """Follows the training of one set of variables, and chooses the steps to look at.
 
-A step is only noted as it begins. At a checkpoint, the steps since the last are checked from outside: by their
-losses, and by the weights, to which a NaN sticks. Copies then show the steps that are on the schedule, those
-whose loss has leapt, and the one at which a NaN began.
+A step is only noted as it begins. At a checkpoint, the steps since the last are checked from outside: by
+their losses, and by the weights, to which a NaN sticks. Copies then show the steps that are on the schedule,
+those whose loss has leapt, and the one at which a NaN began.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 Reason = Literal["sample", "spike", "suspect", "index"]
 
 _LEAN = 64  # Most samples have so many times less room. To keep a small value is quicker than to sketch it.
+_FEWEST_WAITING = 3  # So many steps may wait for their look, whatever they hold.
 _DIFFERENT = 0.05  # Of a copy's loss from the step's own.
 
 _UNSEEN = "The layers of this step are out of sight, and so are findings that rest on them: {}."
@@ -86,6 +87,7 @@ class Training:
         self._unchecked: list[Step] = []
         self._wanted: list[_Wanted] = []
         self._latest: Step | None = None
+        self._last: Step | None = None  # The same, while training is being settled.
         self._latest_is_due = False
         self._next_due = self._next_whole = 0  # The next sample, and the next with the whole room for values.
         self._recorded = -1  # The index of the latest step that was.
@@ -123,9 +125,10 @@ class Training:
     def settle(self) -> None:
         """Training has ended, at least for now. Its last step is looked at too."""
         if self._unchecked:
-            self._latest_is_due = True
+            self._latest_is_due, self._last = True, self._latest
             self._check(may_look=True, weights_too=True)
-            self._look(last=self._latest)
+            self._look()
+            self._last = None
 
     def failed(self, step: Step, error: Exception) -> None:
         """The latest step has raised an `OpError`, and is not counted."""
@@ -135,9 +138,7 @@ class Training:
         self._look()
         if not is_end_of_data(error) and (moment := self._moment(self.timeline, step)):
             data = data_given("train")
-            if is_failed_check(
-                str(error)
-            ):  # It has a card of its own, but a NaN that it caught has an origin.
+            if is_failed_check(str(error)):  # It has its own card, but a NaN that it caught has an origin.
                 self.onset.search(self.timeline, step, including=False)
                 with replayed(moment, checked := checked_tensors(step.program), data) as replay:
                     finding = None if self.onset.cause else replay.non_finite(checked, ())
@@ -172,11 +173,7 @@ class Training:
         latest = self._latest
         if latest is not None and self._latest_is_due:
             found.append((latest, "sample"))
-        if (
-            latest is not None
-            and weights_too
-            and self.onset.suspects(self.timeline.read(self._trained(latest)))
-        ):
+        if latest and weights_too and self.onset.suspects(self.timeline.read(self._trained(latest))):
             found.append((latest, "suspect"))
         self._latest_is_due = False
         if found and latest is not None and not may_look:
@@ -198,24 +195,24 @@ class Training:
 
     def _thin_wanted(self) -> None:
         """In one long call, the steps that wait for their look must not fill the memory."""
-        if len(self._wanted) > 3:
-            size = sum(step.size for step in self._wanted[-1].timeline.steps) or 1
-            spare = [wanted for wanted in self._wanted[1:-1] if wanted.reason != "suspect"]
-            if spare and len({wanted.timeline for wanted in self._wanted}) > max(
-                3, self._recorder.options.memory // size
-            ):
-                self._wanted.remove(spare[-1])
-                self._recorder.notice("thinned", _FULL)
+        if len(self._wanted) <= _FEWEST_WAITING:
+            return
+        size = sum(step.size for step in self._wanted[-1].timeline.steps) or 1
+        most = max(_FEWEST_WAITING, self._recorder.options.memory // size)
+        spare = [wanted for wanted in self._wanted[1:-1] if wanted.reason != "suspect"]
+        if spare and len({wanted.timeline for wanted in self._wanted}) > most:
+            self._wanted.remove(spare[-1])
+            self._recorder.notice("thinned", _FULL)
 
-    def _look(self, last: Step | None = None) -> None:
+    def _look(self) -> None:
         self._wanted.sort(key=lambda wanted: (wanted.step.index, wanted.reason != "sample"))
         while self._wanted:
             wanted = self._wanted.pop(0)
             with self._watcher.looking():
-                self._look_at(wanted, is_end=wanted.step is last or not wanted.step.index)
+                self._look_at(wanted)
         self.timeline.rest()
 
-    def _look_at(self, wanted: _Wanted, is_end: bool) -> None:
+    def _look_at(self, wanted: _Wanted) -> None:
         step, timeline = wanted.step, wanted.timeline
         if wanted.reason == "index":
             screen = IndexScreen.of(step, {})
@@ -228,8 +225,9 @@ class Training:
                 self._record_onset(timeline, step, before=step.index)
             else:
                 self.onset.was_sound(step)
-            worth = Worth.END if is_end else Worth.SAMPLE if wanted.reason == "sample" else Worth.SPIKE
-            self._record(moment, sighting, timeline, worth, is_sample=wanted.reason == "sample")
+            is_sample, is_end = wanted.reason == "sample", step is self._last or not step.index
+            worth = Worth.END if is_end else Worth.SAMPLE if is_sample else Worth.SPIKE
+            self._record(moment, sighting, timeline, worth, is_sample)
             if sighting.copy.overran and not self._overran:
                 self._overrun(moment, timeline)
 
@@ -252,16 +250,14 @@ class Training:
         return [key for update in step.updates for key in update.variables]
 
     def _sight(self, moment: Moment) -> Sighting:
-        age, memory = moment.step.number - self.group.first_step, self._recorder.options.memory
-        room = memory // (2 if self._watcher.forward_only else 8)
-        if whole := age >= self._next_whole:
+        """The last step, a bad one, and steps 0, 1, 2, 4 and so on have the whole room for values."""
+        step, age = moment.step, moment.step.number - self.group.first_step
+        room = self._recorder.options.memory // (2 if self._watcher.forward_only else 8)
+        if age >= self._next_whole:
             self._next_whole = max(2 * age, 1)
-        is_special = (moment.step is self._latest and self._watcher.is_settling) or not self.onset.is_sound(
-            moment.step
-        )
-        return Survey.of(moment.step.program, self._watcher.paths).sight(
-            moment, room if whole or is_special else room // _LEAN
-        )
+        elif step is not self._last and self.onset.is_sound(step):
+            room //= _LEAN
+        return Survey.of(step.program, self._watcher.paths).sight(moment, room)
 
     def _record(
         self, moment: Moment, sighting: Sighting, timeline: Timeline, worth: Worth, is_sample: bool = False
@@ -281,6 +277,7 @@ class Training:
             group.add(sighting.evidence)
         if step.updates and self._is_faithful(moment, sighting):
             self._record_variables(moment, sighting, timeline, is_sample)
+            watcher.losses.fill_in(step, sighting.losses)
 
     def _is_faithful(self, moment: Moment, sighting: Sighting) -> bool:
         """Whether the copy had the step's own weights. Gives a notice of what else it could not show."""
@@ -300,28 +297,15 @@ class Training:
         self, moment: Moment, sighting: Sighting, timeline: Timeline, is_sample: bool
     ) -> None:
         step, seen = moment.step, sighting.variables
-        for key in (
-            key
-            for update in step.updates
-            if update.hidden
-            for key in update.variables
-            if key in moment.values
-        ):
-            seen[key] = VariableSeen([moment.values[key]], passes=1)
-        after = timeline.after(step, seen)
+        hidden = (key for update in step.updates if update.hidden for key in update.variables)
+        seen |= {key: VariableSeen([moment.values[key]], passes=1) for key in hidden if key in moment.values}
+        later = timeline.after(step, seen)
+        after = later.values if later and later.exact else {}
         tally = variables.Tally(dict(zip(self.counts, step.counts, strict=False)))
         expected = variables.Tally({update: step.updates.count(update) for update in step.updates}).steps
         for ledger in (ledger for ledger in self._watcher.subjects.ledgers if ledger.has_any(expected)):
             ledger.scaled |= step.program.scaled
-            variables.record_step(
-                self._recorder,
-                ledger,
-                step.number,
-                tally,
-                seen,
-                after.values if after and after.exact else {},
-                is_sample,
-            )
+            variables.record_step(self._recorder, ledger, step.number, tally, seen, after, is_sample)
             if step.program.has_inner_passes and not sighting.copy.gaps:
                 for key in expected.keys() & ledger.variables.keys():
                     ledger.variables[key].extra += seen.get(key, VariableSeen()).passes - expected[key]

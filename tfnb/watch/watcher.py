@@ -7,9 +7,9 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
@@ -39,6 +39,7 @@ from tfnb.watch.model.subjects import Subject, Subjects
 from tfnb.watch.observers import variables
 from tfnb.watch.observers.losses import BatchLosses, RunningTotal
 from tfnb.watch.observers.origins import facts_of
+from tfnb.watch.sources.keras import KerasHooks
 from tfnb.watch.sources.retracing import Retracer
 from tfnb.watch.sources.tapes import Tapes
 from tfnb.watch.sources.traced import TracedSteps
@@ -55,9 +56,7 @@ _BLIND_TO_WRITES = "A step that --watch runs again may miss what a callback has 
 @dataclass
 class _Thread(threading.local):
     evaluation: Evaluation | None = None
-    model: Callable[[], Any] = field(
-        default_factory=lambda: type(None)
-    )  # The one whose training function Keras is about to call.
+    model: weakref.ref[Any] | None = None  # The one whose training function Keras is about to call.
 
 
 class Watcher:
@@ -73,17 +72,14 @@ class Watcher:
             self.paths, recorder.options, memory // _KEPT_SHARE
         )
         self.losses = BatchLosses(recorder, self.group_of)
-        self.retracer, self.tapes, self.traced = (
-            Retracer(HUB.functions.twins.notes),
-            Tapes(self),
-            TracedSteps(self),
-        )
+        self.retracer = Retracer(HUB.functions.twins.notes)
+        self.tapes, self.traced = Tapes(self), TracedSteps(self)
         self.groups: list[TrainedGroup] = []  # Those whose gradients a tape has given.
         self.origins: dict[str, Traced] = {}  # By topic.
         self.closed: list[tuple[Subject, Model]] = []
         self.input_places: dict[TrainedGroup, list[int]] = {}  # In its batches.
         self.explained: set[tuple[int, Phase]] = set()  # Models whose evaluation has a finding.
-        self.is_settling = self.keras_has_trained = False
+        self.keras_has_trained = False
         self._groups: dict[Update, TrainedGroup] = {}
         self._differentiated: set[Key] = set()
         self._trainings: dict[TrainedGroup, Training] = {}  # The latest to begin is last.
@@ -96,6 +92,7 @@ class Watcher:
         with self._hooks as hooks:
             self.subjects.refresh()
             hooks.enter_context(self.tapes.listening())
+            hooks.enter_context(KerasHooks(self).listening())
             hooks.enter_context(HUB.functions.observed_by(self.traced))
             hooks.enter_context(HUB.keras.observed_by(self.recorder, self))
             yield
@@ -190,11 +187,8 @@ class Watcher:
 
     def running_total(self) -> RunningTotal | None:
         """Of the loss of the model that Keras is training on this thread."""
-        return (
-            RunningTotal(model)
-            if self.recorder.clock.here.announced and (model := self._thread.model()) is not None
-            else None
-        )
+        model = self._thread.model() if self._thread.model and self.recorder.clock.here.announced else None
+        return None if model is None else RunningTotal(model)
 
     # What sources and observers ask.
 
@@ -259,7 +253,7 @@ class Watcher:
     def found(
         self, finding: Finding, group: TrainedGroup | None, phase: Phase = "train", topic: str = ""
     ) -> None:
-        """A finding is shown at once. With a `topic`, it takes the place of the group's earlier one on that."""
+        """A finding is shown at once. With a `topic`, it replaces the group's earlier one on that."""
         owner = next((place for place, other in enumerate(self.groups) if other is group), "")
         topic, replaces = f"{topic or finding.code} {phase} {owner}", bool(topic)
         if replaces or topic not in self.origins:
@@ -327,10 +321,8 @@ class Watcher:
             for older in by_age[:-_MOST_RECENT] if may_look else ():
                 if older.group.thread == group.thread and older.timeline.steps:
                     older.shelve()
-            for recent in by_age[-_MOST_RECENT:]:
-                recent.timeline.budget = (
-                    self.recorder.options.memory // _RECENT_SHARE // min(len(by_age), _MOST_RECENT)
-                )
+            for one in (recent := by_age[-_MOST_RECENT:]):
+                one.timeline.budget = self.recorder.options.memory // _RECENT_SHARE // len(recent)
         return training
 
     def _training_of(self, step: Step) -> Training:
@@ -344,23 +336,14 @@ class Watcher:
         ]
 
     def _settle(self, training: Training) -> None:
-        self.is_settling = True
-        try:
-            with self.looking():
-                training.settle()
-        finally:
-            self.is_settling = False
+        with self.looking():
+            training.settle()
 
     def _retire(self, subject: Subject, ledger: Ledger) -> None:
         trainings = self._using(ledger.variables)
         self.close(subject, ledger)
-        self._let_go(
-            [
-                one
-                for one in trainings
-                if not any(other.has_any(one.group.variables) for other in self.subjects.ledgers)
-            ]
-        )
+        others = self.subjects.ledgers
+        self._let_go([one for one in trainings if not any(o.has_any(one.group.variables) for o in others)])
 
     def _let_go(self, trainings: Iterable[Training]) -> None:
         """A handle keeps its variable's memory alive, on an accelerator too."""

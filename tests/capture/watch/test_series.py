@@ -126,7 +126,10 @@ def test_variables_are_recorded_on_the_schedule_and_at_each_spike_the_nan_and_th
     assert (largest[151], run["gradients/w"].first_nan.step, run["gradients/w"].count) == (3, 197, 200)
     assert (min(largest), len(largest) < 100, run["weights/w"][-1].step) == (0, True, 200)
     assert largest[131] == 2**20
-    assert ([step for step in largest if step > 100], run.notices) == ([112, 128, 131, 151, 160, 192, 197, 199], [])
+    assert ([step for step in largest if step > 100], run.notices) == (
+        [112, 128, 131, 151, 160, 192, 197, 199],
+        [],
+    )
     assert list(watched(every=1)[1]) == list(range(200))
 
 

@@ -1,4 +1,4 @@
-"""Parts the evidence of a capture by model, so that one model's NaN neither hides nor excuses another's fault.
+"""Parts the evidence of a capture by model, so that one's NaN neither hides nor excuses another's fault.
 
 Models that share the variables which they train, or that take turns on one thread as a GAN's do, are judged
 together.

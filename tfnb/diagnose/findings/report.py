@@ -1,4 +1,4 @@
-"""The report on one model's variables. Each row's cause is chosen once, from the evidence and the findings."""
+"""The report on one model's variables. Each row's cause is chosen once, from evidence and findings."""
 
 from __future__ import annotations
 

@@ -79,8 +79,8 @@ def zero_gradient(evidence: Evidence) -> Iterator[Finding]:
             "no-gradient",
             "error",
             f"The gradient of {listed(one.name for one in zero)} is always zero",
-            f"So it was in each of {plural(len(first.moves), 'sampled step')}. {flat}Look for a factor that is zero: an input, a "
-            "mask, a weight of the loss, or other weights that start at zero too.",
+            f"So it was in each of {plural(len(first.moves), 'sampled step')}. {flat}Look for a factor that "
+            "is zero: an input, a mask, a weight of the loss, or other weights that start at zero too.",
             0,
             Where(where.layer, use.cut_at) if use and use.cut else where,
         )

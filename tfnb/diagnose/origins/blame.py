@@ -231,14 +231,14 @@ def first(where: Array) -> tuple[int, ...]:
 
 def _given_shape(indices: Value) -> tuple[int, ...]:
     """The shape that some indices had in the batch, if they have only been reshaped or recoded since."""
-    value, own = indices, np.shape(indices.array)
+    value, own = indices, () if indices.array is None else indices.array.shape
     while value.role != "input":
         inputs = value.maker.inputs if value.maker and value.maker.op in _KEEP_ORDER else ()
         alike = (one for one in inputs if one.array is not None and one.array.size == math.prod(own))
         if (earlier := next(alike, None)) is None:
             return own
         value = earlier
-    return np.shape(value.array)
+    return own if value.array is None else value.array.shape
 
 
 def _earliest(culprits: Iterable[Culprit | None]) -> Culprit | None:

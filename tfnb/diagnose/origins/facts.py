@@ -15,7 +15,7 @@ Index = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Example:
-    """An element of a tensor, with the row of the batch and the rows of the user's data that it comes from."""
+    """An element of a tensor, with its row of the batch and its rows of the user's data."""
 
     index: Index
     row: int | None = None

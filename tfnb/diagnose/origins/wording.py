@@ -123,7 +123,8 @@ def non_finite(culprit: Culprit, step: StepFacts, in_loss: bool, nan: bool) -> F
 
 
 def not_recurring(step: StepFacts, why: str) -> Finding:
-    message = f"NaN or Inf in {'the results' if step.evaluation else 'the loss or the gradients'} {step.when}\n{why} The batch is in origin.batch."
+    where = "the results" if step.evaluation else "the loss or the gradients"
+    message = f"NaN or Inf in {where} {step.when}\n{why} The batch is in origin.batch."
     return Finding("non-finite", "error", message, step.number, origin=Origin("forward", batch=step.batch))
 
 

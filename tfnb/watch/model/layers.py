@@ -125,7 +125,9 @@ class Paths:
                     path = f"{stem}#{int(path.removeprefix(stem)[1:] or 1) + 1}"
                 self._taken.add(path)
                 parent = found.get(call.parent.number) if call.parent else None
-                self._infos[key] = LayerInfo(path, call.layer.kind, parent and parent.path, call.source)
+                self._infos[key] = LayerInfo(
+                    path, call.layer.kind, parent.path if parent else None, call.source
+                )
             found[call.number] = self._infos[key]
         return found
 
@@ -136,9 +138,9 @@ class Paths:
             return None
         if _is_model(call) and (unwatched_too or any(ledger.serial == layer.serial for ledger in ledgers)):
             return layer.name if self._several else ""
-        if (above is None or call.parent is None) and not unwatched_too:
-            if not any(layer.serial in ledger.layers or ledger.has_any(layer.held) for ledger in ledgers):
-                return None
+        is_within = unwatched_too or (above is not None and call.parent is not None)
+        if not (is_within or any(layer.serial in one.layers or one.has_any(layer.held) for one in ledgers)):
+            return None
         names = (ledger.name_of(key) for key in layer.own for ledger in ledgers)
         if (name := next(filter(None, names), None)) and "/" in name:
             stem, at, model = name.partition("@")

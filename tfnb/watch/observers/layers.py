@@ -1,4 +1,4 @@
-"""Takes a sample: what a copy shows of a step's batch, its layers and its gradients, and the evidence in that.
+"""Takes a sample: what a copy shows of a step's batch, layers and gradients, and the evidence in that.
 
 Each tensor is measured as the copy makes it, so a sample never holds all layers at once.
 """
@@ -26,11 +26,12 @@ from tfnb.record.layer import Aspect
 from tfnb.record.leaf import Content
 from tfnb.record.retention import SMALL_BYTES
 from tfnb.stats import Stats
-from tfnb.watch.copies import Copy, Plan
+from tfnb.watch.copies import Copy
 from tfnb.watch.model.layers import Paths
 from tfnb.watch.observers import measuring
 from tfnb.watch.observers.reducing import content_of, near, reduced, statistics
 from tfnb.watch.observers.wiring import flows_of, layer_flow
+from tfnb.watch.plans import Plan
 from tfnb.watch.step import LayerCall, Program, Tensor, Value, Values
 from tfnb.watch.timeline import Moment
 

@@ -36,6 +36,13 @@ class BatchLosses:
         if now >= self._due:
             self.flush()
 
+    def fill_in(self, step: Step, losses: Sequence[float]) -> None:
+        """Where a step does not show its own losses, those of its copy stand in."""
+        if step.loss is None and len(losses) == len(step.program.losses):
+            for update, loss in zip(step.program.losses, losses, strict=True):
+                self.add(step, update, [loss])
+            self.flush()
+
     def flush(self) -> None:
         with self._lock:
             self._due, reports = time.time() + _PENDING_SECONDS, list[Report]()
@@ -44,7 +51,7 @@ class BatchLosses:
                 loss = sum(map(_mean, shares))
                 if step.loss is None or (math.isfinite(step.loss) and not math.isfinite(loss)):
                     step.loss = loss
-                if self._latest.get(name := self._group_of(update, step.number).loss) != step.number:
+                if self._latest.get(name := self._group_of(update, step.number).loss, -1) < step.number:
                     self._latest[name] = step.number
                     reports.append(({name: np.array(loss, np.float32)}, step.number, "train", when))
             self._recorder.report_steps(reports)

@@ -7,7 +7,9 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -33,17 +35,23 @@ from tfnb.diagnose.origins.facts import StepFacts
 from tfnb.record.finding import Finding
 from tfnb.runtimes.keras import PACKAGES
 from tfnb.source.stacks import nearest
-from tfnb.watch.copies import CHECKS, LOOKUPS, Copy, Plan, plan_of
+from tfnb.watch.copies import Copy
+from tfnb.watch.plans import CHECKS, LOOKUPS, Plan, plan_of
 from tfnb.watch.step import FLOATS, Op, Program, Step, Tensor, Value, Values
 from tfnb.watch.timeline import Moment
 
 MOST_BYTES = 2 << 30  # Every tensor of the step is kept until its end.
 MOST_SECONDS = 60
 
-_TOO_LARGE = f"To follow the step further would take over {MOST_BYTES >> 30} GiB or {MOST_SECONDS} s. Try a smaller batch."
+_TOO_LARGE = (
+    f"To follow the step further would take over {MOST_BYTES >> 30} GiB or {MOST_SECONDS} s. "
+    "Try a smaller batch."
+)
 _NO_RECURRENCE = "It did not recur when the step was replayed op by op, where rounding may differ."
 _OTHER_DRAWS = "It did not recur when the step was replayed with other random numbers."
 _GAPS = "It did not recur when the step was replayed, in which {} could not be run as it had been."
+_NOT_FOLLOWED = "It could not be followed to its op."
+_NO_ERROR = "It did not recur when the step was replayed op by op."
 _UNSEEN = "It came from outside the tape, where tfnb did not see it made."
 
 
@@ -116,8 +124,9 @@ class Replay:
             bad = [self.values[tensor] for tensor in others if tensor in self.values]
         if self.cut_short or self.copy.gaps:  # A NaN in the batch needs no replay.
             bad += [value for value in self._blames.values() if value.role == "input" and value.nan]
-        culprit = origin_of(bad)
-        return culprit and wording.non_finite(culprit, self.facts, in_loss, any(value.nan for value in bad))
+        if (culprit := origin_of(bad)) is None:
+            return None
+        return wording.non_finite(culprit, self._facts_behind(culprit), in_loss, any(one.nan for one in bad))
 
     def unexplained(self) -> Finding:
         """For a step that was seen to be bad, and in whose copy nothing was."""
@@ -136,15 +145,14 @@ class Replay:
         for key, value in zip(after, values, strict=True):
             value.maker = Execution("ReadVariableOp", [], Place(reads[key].scope if key in reads else ""))
         culprit = origin_of(values)
-        return culprit and wording.non_finite(culprit, self.facts, False, False)
+        return None if culprit is None else wording.non_finite(culprit, self.facts, False, False)
 
     def release(self) -> None:
         self._tracer.release()
 
     def _seen(self, tensor: Tensor, value: Value) -> None:
-        if not (
-            tensor in self.values and self.values[tensor].culprits
-        ):  # In a loop, the first bad turn counts.
+        """In a loop, the first bad turn counts."""
+        if not (tensor in self.values and self.values[tensor].culprits):
             self.values[tensor] = self._blame(value)
 
     def _execution(self, op: Op, inputs: Sequence[Value]) -> Execution:
@@ -159,6 +167,18 @@ class Replay:
         if uid(value) not in self._blames:
             self._blames[uid(value)] = self._tracer.given(view_of(value), "constant")
         return self._blames[uid(value)]
+
+    def _facts_behind(self, culprit: blame.Culprit) -> StepFacts:
+        """One call of `predict` may take several batches. They share no op until their results are joined."""
+        if self.step.phase != "predict" or len(self.facts.shares) > 1:
+            return self.facts
+        makers = (op for op, execution in self.executions if execution is culprit.value.maker)
+        upstream = self.program.upstream(tensor for op in makers for tensor in op.inputs)
+        parts = [part for t, part in self._batch.items() if t in upstream or part is culprit.value.array]
+        is_joined = any(
+            op.type == "ConcatV2" for op in map(self.program.makers.get, self.program.results) if op
+        )
+        return replace(self.facts, shares=[parts]) if parts and is_joined else self.facts
 
     def _shares(self) -> list[list[Array]]:
         """The batch of each replica. A strategy puts the ops of each but the first in a name scope."""
@@ -179,12 +199,8 @@ def replayed(moment: Moment, wanted: Sequence[Tensor], data: Data, evaluation: s
     # These may be to blame though no gradient reads them: a `where` leaves them out of the result alone.
     steep = [op.outputs[0] for op in program.ops if op.type in STEEP and op.outputs and not op.site.backward]
     upstream = program.upstream(wanted)
-    replay = Replay(
-        moment,
-        [*wanted, *(t for t in steep if not upstream.isdisjoint(program.makers[t].inputs))],
-        data,
-        evaluation,
-    )
+    beside = [tensor for tensor in steep if not upstream.isdisjoint(program.makers[tensor].inputs)]
+    replay = Replay(moment, [*wanted, *beside], data, evaluation)
     try:
         yield replay
     finally:
@@ -209,30 +225,17 @@ def failure_of(
             replay.failure = failed, Execution(failed.type, values, failed.site), said_by(error)
             replay.overruns += filter(None, [Lookup.of(replay.failure[1])])
         if replay.failure is None:
-            gap = (
-                "It could not be followed to its op."
-                if replay.cut_short or replay.copy.gaps
-                else "It did not recur when the step was replayed op by op."
-            )
+            gap = _NOT_FOLLOWED if replay.cut_short or replay.copy.gaps else _NO_ERROR
             return wording.step_failed(f"{said_by(error)} {gap}", replay.facts, Place(source=nearest()))
         if found := replay.out_of_range():
             return found
         op, execution, said = replay.failure
-        alike = [step for step in earlier if _batch_shapes(step) == _batch_shapes(earlier[-1])]
-        since = next(
-            (
-                later.number
-                for step, later in zip(earlier[-2::-1], earlier[::-1], strict=False)
-                if step not in alike
-            ),
-            earlier[0].number if earlier else 0,
-        )
-        before = (
-            _shapes_before(Moment(earlier[-1], earlier[-1].values | moment.values, False), op)
-            if earlier
-            else None
-        )
-        return wording.op_error(execution, said, replay.facts, before, since)
+        if not earlier:
+            return wording.op_error(execution, said, replay.facts, None, 0)
+        shapes = _batch_shapes(earlier[-1])
+        alike = list(takewhile(lambda step: _batch_shapes(step) == shapes, reversed(earlier)))
+        before = _shapes_before(Moment(earlier[-1], earlier[-1].values | moment.values, False), op)
+        return wording.op_error(execution, said, replay.facts, before, alike[-1].number)
 
 
 def checked_tensors(program: Program) -> list[Tensor]:
@@ -254,7 +257,7 @@ class IndexScreen:
     """
 
     def __init__(self, program: Program, lenient: bool) -> None:
-        holders = [op for op in program.ops if lenient and any(map(_is_lookup, op.within()))]
+        holders = _with_lookups(program) if lenient else []
         indices = program.upstream(t for op in holders for t in (op.inputs if op.blocks else op.inputs[1:2]))
         batch = set(program.batch) & indices
         self._ranges = {
@@ -285,12 +288,7 @@ class IndexScreen:
         return copy.overran
 
     def finding(self, moment: Moment, data: Data, evaluation: str = "") -> Finding | None:
-        lookups = [
-            tensor
-            for op in moment.step.program.ops
-            if any(map(_is_lookup, op.within()))
-            for tensor in op.outputs
-        ]
+        lookups = [tensor for op in _with_lookups(moment.step.program) for tensor in op.outputs]
         with replayed(moment, lookups, data, evaluation) as replay:
             return replay.out_of_range()
 
@@ -304,6 +302,10 @@ def facts_of(number: int, shares: Sequence[Sequence[Array]], data: Data, evaluat
     return StepFacts(
         number, shares or [[]], lambda site: _layer_at(site, layers()), arrays, data.first_row, evaluation
     )
+
+
+def _with_lookups(program: Program) -> list[Op]:
+    return [op for op in program.ops if any(map(_is_lookup, op.within()))]
 
 
 def _is_lookup(op: Op) -> bool:

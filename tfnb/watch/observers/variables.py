@@ -1,4 +1,4 @@
-"""Records the weights, gradients and update ratios of the steps that are looked at, and closes each account."""
+"""Records the weights, gradients and update ratios of sampled steps, and closes each variable's account."""
 
 from __future__ import annotations
 
@@ -62,28 +62,16 @@ def record_step(
         weights, gradients = [*seen[key].weights, after.get(key)], seen[key].gradients
         steps, shown = tally.steps[key] + account.extra, tally.gradients[key] + account.extra
         for nth in range(min(seen[key].passes, MOST_CALLS)):
-            own = [_leaf(ledger, account, "weights", steps + nth, steps + nth, content_of(weights[nth]))]
-            size = math.nan
+            step, size = steps + nth, math.nan
+            own = [_leaf(ledger, account, "weights", step, step, content_of(weights[nth]))]
             if nth < len(gradients) and _fits(gradients[nth][0], account):
                 content, stats = gradients[nth]
-                size = _note_gradient(ledger, account, steps + nth, stats)
-                own.append(
-                    replace(
-                        _leaf(ledger, account, "gradients", shown + nth, steps + nth, content), stats=stats
-                    )
-                )
-            ratio = _ratio(account, weights[nth], weights[nth + 1])
-            if ratio is not None:
-                own.append(
-                    _leaf(
-                        ledger,
-                        account,
-                        "update_ratio",
-                        steps + nth - account.unrated,
-                        steps + nth,
-                        np.asarray(ratio),
-                    )
-                )
+                size = _note_gradient(ledger, account, step, stats)
+                gradient = _leaf(ledger, account, "gradients", shown + nth, step, content)
+                own.append(replace(gradient, stats=stats))
+            if (ratio := _ratio(account, weights[nth], weights[nth + 1])) is not None:
+                rated = step - account.unrated
+                own.append(_leaf(ledger, account, "update_ratio", rated, step, np.asarray(ratio)))
             if is_sample and nth < len(gradients):
                 account.moves.append(Move(number, size, -1 if ratio is None else ratio))
             if account.records < (recorder.options.first or math.inf):
@@ -93,7 +81,7 @@ def record_step(
 
 
 def close(recorder: Recorder, ledger: Ledger, tally: Tally) -> Model:
-    """Record the final weights, and say what became of each variable. One with no step counts as having one."""
+    """Record the final weights, and say what became of each variable. Each counts one step at least."""
     for key, account in ledger.variables.items():
         account.steps = max(tally.steps[key] + account.extra, 0)
         account.gradients = max(tally.gradients[key] + account.extra, 0) if tally.gradients[key] else 0

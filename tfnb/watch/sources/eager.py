@@ -28,7 +28,7 @@ from tfnb.graph.view import Graph
 from tfnb.record.source import Source
 from tfnb.source.cells import locate
 from tfnb.source.stacks import is_users
-from tfnb.watch.copies import kind_of
+from tfnb.watch.plans import kind_of
 from tfnb.watch.sources.graphs import RESOURCE, GraphReader
 from tfnb.watch.step import FLOATS, Backward, LayerCall, Op, Program, Tensor, Value, Values
 
@@ -125,7 +125,8 @@ class Transcript:
         tensors = [getattr(given, "handle", given) for given in inputs]
         numbers = [self.number_of(tf.convert_to_tensor(given)) for given in tensors]
         self.hold([given for given in tensors if variable_dtype(given)])
-        self.error = type(error)(None, None, error.message)  # type: ignore[attr-defined]  # With no traceback.
+        self.error = type(error).__new__(type(error))  # With no traceback, which holds the user's frames.
+        vars(self.error).update(vars(error))
         self.failed = Noted(op, numbers, None, (), users_line(sys._getframe()), self.layer, self.is_backward)
 
     def number_of(self, tensor: Any) -> int:
@@ -161,11 +162,10 @@ class Transcript:
         noted = [Noted(*fields) for fields in self.noted]
         for op in noted:
             self._write_out(op, tensors, reader)
-        if (op := self.failed) is not None:
-            if _function_of(op):
-                self._write_out(op, tensors, reader)
-            else:
-                program.failed = _op_of(op, tensors, [])
+        if self.failed and _function_of(self.failed):
+            self._write_out(self.failed, tensors, reader)
+        elif self.failed:
+            program.failed = _op_of(self.failed, tensors, [])
         program.calls += [call.mapped(tensors.get) for call in self.calls]
         program.calls.sort(key=lambda call: call.number)
         program.backwards.clear()  # Those within a function that it called are no part of this step.

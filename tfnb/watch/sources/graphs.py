@@ -17,7 +17,7 @@ from tfnb.graph import view
 from tfnb.graph.standins import SessionGraph
 from tfnb.graph.view import BRANCHES, CALLS, LOOPS, Graph, Node, is_backward, is_update
 from tfnb.record.source import Source
-from tfnb.watch.copies import kind_of
+from tfnb.watch.plans import kind_of
 from tfnb.watch.step import FLOATS, Backward, Block, LayerCall, Op, Program, Tensor
 
 RESOURCE = tf.resource.as_datatype_enum
@@ -80,7 +80,7 @@ class GraphReader:
         return [] if graph.function is None else [known[result.ref] for result in graph.results]
 
     def add_backward(self, backward: Backward[Tensor], block: Block) -> None:
-        """With it comes a read of each variable, right after the gradients, for the weights that they are of."""
+        """With it comes a read of each variable, right after the gradients, which are of those weights."""
         ends = {*backward.targets, *backward.gradients.values()}
         place = next(
             (n for n in range(len(block.ops), 0, -1) if not ends.isdisjoint(block.ops[n - 1].outputs)), 0
@@ -153,7 +153,7 @@ def built_in_data(program: Program, captured: Mapping[Tensor, Any]) -> list[Tens
     def shape(tensor: Tensor) -> Sequence[int]:
         if (op := program.makers.get(tensor)) is not None and op.type == "Const" and op.node is not None:
             return [axis.size for axis in op.node.proto.attr["value"].tensor.tensor_shape.dim]
-        return captured[tensor].shape if tensor in captured else ()  # type: ignore[no-any-return]
+        return captured[tensor].shape if tensor in captured else ()
 
     needed = program.upstream(program.targets)
     used = dict.fromkeys(tensor for op in program.ops for tensor in op.inputs if tensor in needed)
@@ -161,7 +161,7 @@ def built_in_data(program: Program, captured: Mapping[Tensor, Any]) -> list[Tens
 
 
 def unfinished_program(graph: Any, note: BackwardNote) -> Program:
-    """The program of a trace that has raised, and so never became a function. It is read without its layers."""
+    """The program of a trace that has raised, and so never became a function. It has no layers."""
     program, view_of_graph = Program([], [], []), SessionGraph(graph)
     inputs = {
         inner.name: Tensor(RESOURCE, uid(outer)) for outer, inner in graph.captures if variable_dtype(outer)

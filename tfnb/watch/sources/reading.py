@@ -1,9 +1,10 @@
-"""Reads what a graph function does to the variables that it is called with. That is done once, at its first call."""
+"""Reads what a graph function does to the variables that it is called with, once, at its first call."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from tfnb._tf.variables import Handle, Key, uid, variable_dtype
 from tfnb.graph import view
 from tfnb.graph.library import Library, Notes
 from tfnb.graph.view import OPAQUE, Graph, is_backward, is_update, unnumbered, within
-from tfnb.watch.copies import kind_of, written_by
+from tfnb.watch.plans import kind_of, written_by
 from tfnb.watch.sources.graphs import BackwardNote, GraphReader, built_in_data, inferred_backward
 from tfnb.watch.sources.retracing import Retracer
 from tfnb.watch.sources.taps import Address, Path, Site, StepTaps, graph_at, outermost, place_of, sites_in
@@ -73,6 +74,11 @@ class Reading:
     written_between: frozenset[Key]  # Outside its steps.
     trained: dict[Key, Handle]  # The variables that it updates, if it takes no step.
     iterator: DrawnFrom | None
+
+    @cached_property
+    def hides_loss(self) -> bool:
+        """Whether not even a twin may give it."""
+        return any(step.program.losses and not step.losses for step in self.steps.values())
 
 
 class FunctionReader:
@@ -202,6 +208,8 @@ class FunctionReader:
     def _missing(self, program: Program, site: Site) -> Iterator[Address]:
         """The losses that the call does not return, and what the step gets from outside, as from Python."""
         losses = [share for shares in program.losses.values() for share in shares]
+        if program.compiled:  # XLA drops a loss that nothing reads. With it, the rest would fuse otherwise.
+            losses = list(filter((program.upstream(program.sinks) & program.scalars).__contains__, losses))
         needed = program.upstream([*program.targets, *program.gradients] if self._trains else program.sinks)
         outputs = (tensor for op in program.ops if kind_of(op.type) == "foreign" for tensor in op.outputs)
         foreign = [tensor for tensor in outputs if tensor in needed and _is_foreign(program, tensor)]

@@ -1,4 +1,4 @@
-"""The one hook on gradient tapes, layers and optimizers.
+"""The one hook on gradient tapes.
 
 While a function is traced, what is seen is only noted on its graph. Eagerly, it goes into a transcript, which
 becomes a step at its first gradient of a variable. No fault in a hook reaches the user's code.
@@ -6,13 +6,12 @@ becomes a step at its first gradient of a variable. No fault in a hook reaches t
 
 from __future__ import annotations
 
-import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -21,17 +20,13 @@ import tensorflow as tf
 from tfnb._tf.eager import EagerTensor
 from tfnb._tf.frames import outward
 from tfnb._tf.functions import current_replica, registered_function
-from tfnb._tf.hooks import hook, once_imported
-from tfnb._tf.layers import around_layers, is_on_tape
-from tfnb._tf.optimizers import loss_scalers, scales_loss, variables_of
+from tfnb._tf.hooks import hook
 from tfnb._tf.private import optional
 from tfnb._tf.steps import on_eager_ops, size_of
-from tfnb._tf.variables import Handle, Key, handle_of, keras_classes, uid
+from tfnb._tf.variables import Handle, Key, handle_of, uid
 from tfnb.graph.library import Library
 from tfnb.runtimes.hub import HUB
-from tfnb.runtimes.keras import PACKAGES
 from tfnb.source.stacks import nearest
-from tfnb.watch.model.layers import LayerFacts, serial_of
 from tfnb.watch.sources.eager import Transcript
 from tfnb.watch.sources.graphs import BackwardNote
 from tfnb.watch.step import Backward, LayerCall, Step, Update
@@ -39,10 +34,7 @@ from tfnb.watch.step import Backward, LayerCall, Step, Update
 if TYPE_CHECKING:
     from tfnb.watch.watcher import Watcher
 
-_OPTIMIZERS = ("optimizers.Optimizer", "optimizers.legacy.Optimizer")
-_UNSEEN = "--watch does not see them."
-
-_next_call = itertools.count().__next__
+UNSEEN = "--watch does not see them."
 
 
 @dataclass(eq=False)
@@ -58,7 +50,7 @@ class _Block:
     is_due: bool = False  # Its step will be sampled.
 
 
-class _Scaling(NamedTuple):
+class Scaling(NamedTuple):
     """An optimizer has multiplied a loss."""
 
     loss: Any
@@ -70,10 +62,9 @@ class _Scaling(NamedTuple):
 class _Thread(threading.local):
     tapes: int = 0  # How many are open.
     differentiating: bool = False
-    layer: LayerCall[Any] | None = None
     block: _Block | None = None  # While a tape is open or gives gradients.
     transcript: Transcript | None = None  # The one that ops are going to.
-    scaling: _Scaling | None = None
+    scaling: Scaling | None = None
     noting: ExitStack = field(default_factory=ExitStack)
 
 
@@ -82,7 +73,7 @@ class Tapes:
 
     def __init__(self, watcher: Watcher) -> None:
         self._watcher, self._recorder, self._notes = watcher, watcher.recorder, HUB.functions.twins.notes
-        self._thread, self._facts = _Thread(), dict[int, LayerFacts]()
+        self.thread = _Thread()
         self._blocks = WeakKeyDictionary[Any, _Block]()  # By tape.
         self._library = Library(cache(registered_function), self._notes)
         # The latest that had a gradient of None. Keras refuses to finish one that has no other.
@@ -90,28 +81,15 @@ class Tapes:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        def hook_keras(package: str) -> None:
-            with optional("layers", _UNSEEN):
-                hooks.enter_context(around_layers(sys.modules[package].layers.Layer, self._layer_called))
-            with optional("optimizers", _UNSEEN):
-                for owner in {*keras_classes(*_OPTIMIZERS, packages=(package,))}:
-                    if (method := "apply" if hasattr(owner, "apply") else "apply_gradients") in dir(owner):
-                        hooks.enter_context(hook(owner, method, self._applying))
-            with optional("loss scaling", "A loss is recorded with its scale."):
-                for owner, method in loss_scalers(package):
-                    hooks.enter_context(hook(owner, method, self._scaling, takes="self loss"))
-
         with ExitStack() as hooks:
             hooks.callback(self.stop_noting)
-            with optional("gradient tapes", _UNSEEN):
+            with optional("gradient tapes", UNSEEN):
                 hooks.enter_context(self._around_tapes())
-            for package in PACKAGES:
-                hooks.enter_context(once_imported(package, partial(hook_keras, package)))
             yield
 
     def calling(self, function: str, handles: Sequence[Handle]) -> None:
         """A graph function is about to run on these variables, perhaps as a part of an eager step."""
-        if (transcript := self._thread.transcript) is not None:
+        if (transcript := self.thread.transcript) is not None:
             self._library.functions_from(function)  # It may be gone by the time that it is read.
             transcript.hold(handles)
 
@@ -136,13 +114,13 @@ class Tapes:
     def start_noting(self, transcript: Transcript | None = None) -> Transcript:
         """Have this thread's eager ops go to a transcript, by default a new one."""
         self.stop_noting()
-        transcript = self._thread.transcript = transcript or Transcript(self._library)
-        self._thread.noting.enter_context(on_eager_ops(transcript.ran, transcript.fail, self._fault))
+        transcript = self.thread.transcript = transcript or Transcript(self._library)
+        self.thread.noting.enter_context(on_eager_ops(transcript.ran, transcript.fail, self.fault))
         return transcript
 
     def stop_noting(self) -> None:
-        self._thread.transcript = None
-        self._thread.noting.close()
+        self.thread.transcript = None
+        self.thread.noting.close()
 
     @contextmanager
     def _around_tapes(self) -> Iterator[None]:
@@ -153,18 +131,18 @@ class Tapes:
         ):
             yield
 
-    def _fault(self, error: Exception) -> None:
+    def fault(self, error: Exception) -> None:
         self._recorder.fault("watching the model", error)
 
-    def _guard(self) -> AbstractContextManager[None]:
+    def guard(self) -> AbstractContextManager[None]:
         return self._recorder.guard("watching the model")
 
     def _entering(self, original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         @wraps(original)  # AutoGraph leaves alone what seems to be TensorFlow's.
         def enter(tape: Any) -> Any:
-            entered, thread = original(tape), self._thread
+            entered, thread = original(tape), self.thread
             thread.tapes += 1
-            with self._guard():
+            with self.guard():
                 if tf.executing_eagerly() and self._watcher.evaluation() is None:
                     if thread.block is None:
                         thread.block = self._blocks.get(tape) or self._open_block()
@@ -175,7 +153,7 @@ class Tapes:
         return enter
 
     def _open_block(self) -> _Block:
-        clock, replica = self._recorder.clock, _replica()
+        clock, replica = self._recorder.clock, replica_number()
         self._watcher.subjects.begin()
         progress = clock.here if current_replica() else clock.own()
         undo = None if replica else clock.bookmark()
@@ -185,11 +163,11 @@ class Tapes:
     def _leaving(self, original: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(original)
         def leave(tape: Any, typ: Any, value: Any, traceback: Any) -> Any:
-            thread = self._thread
+            thread = self.thread
             thread.tapes = max(thread.tapes - 1, 0)
             result = original(tape, typ, value, traceback)
             if not (thread.tapes or thread.differentiating):
-                with self._guard():
+                with self.guard():
                     block, thread.block = thread.block, None
                     if block is not None:
                         self.stop_noting()
@@ -210,9 +188,9 @@ class Tapes:
     def _differentiating(self, original: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(original)
         def gradient(tape: Any, target: Any, sources: Any, *args: object, **kwargs: object) -> Any:
-            thread, passing = self._thread, None
-            with self._guard():
-                # Custom gradients, Jacobians and `vectorized_map` use the tape for parts of their own results.
+            thread, passing = self.thread, None
+            with self.guard():
+                # Custom gradients, Jacobians and `vectorized_map` use the tape for their own ends.
                 if not (
                     thread.differentiating
                     or _called_by_jacobian()
@@ -228,10 +206,10 @@ class Tapes:
                 answer = original(tape, target, asked, *args, **kwargs)
             finally:
                 thread.differentiating = False
-                with self._guard():
+                with self.guard():
                     self._end_pass(passing)
             gradients, at_layers = answer if passing.outputs else (answer, ())
-            with self._guard():
+            with self.guard():
                 self._passed(passing, gradients, at_layers)
             self._watcher.retracer.backward_traced()
             return gradients
@@ -247,14 +225,14 @@ class Tapes:
         targets = [one for one in tf.nest.flatten(target) if _is_float(one)]
         outputs = {} if not trains else block.outputs if block else self._traced_outputs()
         passing = _Pass(block, targets, targets[0] if targets else None, handles, dict(outputs))
-        if (scaling := self._thread.scaling) is not None and scaling.result is passing.loss:
-            passing.loss, passing.scaled, self._thread.scaling = scaling.loss, scaling.skips, None
+        if (scaling := self.thread.scaling) is not None and scaling.result is passing.loss:
+            passing.loss, passing.scaled, self.thread.scaling = scaling.loss, scaling.skips, None
         if block is not None:
-            passing.outer = self._thread.transcript
+            passing.outer = self.thread.transcript
             if passing.outer is not block.transcript:
                 self.start_noting(block.transcript)
-            # A gradient of the inputs that is taken under a tape, as for a penalty, is part of the forward pass.
-            block.transcript.is_backward = trains or not self._thread.tapes
+            # A gradient of the inputs under a tape, as for a penalty, is part of the forward pass.
+            block.transcript.is_backward = trains or not self.thread.tapes
         return passing
 
     def _traced_outputs(self) -> dict[int, Any]:
@@ -269,7 +247,7 @@ class Tapes:
                 self.start_noting(passing.outer)
 
     def _passed(self, passing: _Pass, gradients: Any, at_layers: Sequence[Any]) -> None:
-        pairs = zip(passing.handles, map(_stored, tf.nest.flatten(gradients)), strict=True)
+        pairs = zip(passing.handles, map(stored, tf.nest.flatten(gradients)), strict=True)
         found = [(handle, gradient) for handle, gradient in pairs if type(handle) is EagerTensor]
         handles = {uid(handle): handle for handle, _ in found}
         backward = Backward(
@@ -277,11 +255,11 @@ class Tapes:
             passing.loss,
             {uid(handle): gradient for handle, gradient in found},
             {
-                call: _stored(one)
+                call: stored(one)
                 for call, one in zip(passing.outputs, at_layers, strict=True)
                 if one is not None
             },
-            _replica(),
+            replica_number(),
             nearest(),
             passing.loss is not None and passing.loss.shape.rank == 0,
             passing.scaled,
@@ -301,7 +279,7 @@ class Tapes:
         if block.replica:
             return
         if not (handles or watcher.forward_only):
-            if block.undo is not None and block.step is None and not self._thread.tapes:
+            if block.undo is not None and block.step is None and not self.thread.tapes:
                 block.undo()  # It was no training step, but a saliency map, say.
             return
         # An op that is given a variable itself may read it with no op that could be noted.
@@ -325,108 +303,13 @@ class Tapes:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """tfnb's own ops are not noted."""
-        if (transcript := self._thread.transcript) is not None:
+        if (transcript := self.thread.transcript) is not None:
             self.stop_noting()
         try:
             yield
         finally:
             if transcript is not None:
                 self.start_noting(transcript)
-
-    def _layer_called(
-        self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Callable[[Any], None] | None:
-        try:
-            return self._begin_call(layer, args, kwargs)
-        except Exception as error:
-            self._fault(error)
-            return None
-
-    def _begin_call(
-        self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Callable[[Any], None] | None:
-        thread, eager = self._thread, tf.executing_eagerly()
-        if eager and thread.layer is None and (evaluation := self._watcher.evaluation()) is not None:
-            evaluation.calling_eagerly(layer)
-        if (transcript := thread.transcript if eager else None) is None and (
-            eager or not tf.inside_function()
-        ):
-            return None
-        if (facts := self._facts.get(serial_of(layer))) is None:
-            facts = self._facts[serial_of(layer)] = LayerFacts.of(layer)
-        parent, training = thread.layer, kwargs.get("training")
-        if not isinstance(training, bool):
-            training = None if parent is None else parent.training
-        inputs = [*_tensors_in(args), *_tensors_in(kwargs)]
-        call = thread.layer = LayerCall(
-            facts, parent, inputs, training, thread.tapes > 0, nearest(), _next_call()
-        )
-        if transcript is not None:
-            call.inputs, transcript.layer = list(map(transcript.number_of, inputs)), call
-            transcript.calls.append(call)
-        elif inputs and not _replica():
-            self._notes.add(call)
-        return partial(self._end_call, layer, call, transcript)
-
-    def _end_call(
-        self, layer: Any, call: LayerCall[Any], transcript: Transcript | None, outputs: Any
-    ) -> None:
-        self._thread.layer = call.parent
-        try:
-            if not call.layer.built:
-                call.layer.read(layer)
-            floats = [tensor for tensor in _tensors_in(outputs) if tensor.dtype.is_floating]
-            call.output = output = floats[0] if floats else None
-            call.on_tape = output is not None and is_on_tape(output)
-            if transcript is not None:
-                transcript.layer, call.output = (
-                    call.parent,
-                    None if output is None else transcript.number_of(output),
-                )
-                if call.on_tape and (block := self._thread.block) is not None:
-                    block.outputs[call.number] = output
-                if call.parent is None and (evaluation := self._watcher.evaluation()) is not None:
-                    evaluation.returned_eagerly(transcript, floats)
-        except Exception as error:
-            self._fault(error)
-
-    def _applying(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(original)
-        def apply(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            if args and tf.executing_eagerly():
-                if (in_pairs := original.__name__ == "apply_gradients") and isinstance(args[0], zip):
-                    args = (list(args[0]), *args[1:])
-                with self._guard():
-                    variables = args[1] if len(args) > 1 else kwargs.get("trainable_variables")
-                    lists = (
-                        [args[0]]
-                        if in_pairs
-                        else [args[0], variables_of(optimizer) if variables is None else variables]
-                    )
-                    if (
-                        all(isinstance(one, list | tuple) for one in lists) and not _replica()
-                    ):  # Not to use one up.
-                        self._applied(args[0] if in_pairs else list(zip(*lists, strict=False)))
-            return original(optimizer, *args, **kwargs)
-
-        return apply
-
-    def _applied(self, pairs: Sequence[tuple[Any, Any]]) -> None:
-        """Gradients that no tape has given, such as those that NumPy has worked out, make a step too."""
-        found = [(handle_of(variable), gradient) for gradient, variable in pairs if gradient is not None]
-        handles = {uid(handle): handle for handle, _ in found if type(handle) is EagerTensor}
-        if not self._watcher.are_differentiated(handles):
-            self._watcher.subjects.eager_step(tuple(handles))
-            self.updating(handles, {uid(handle): _stored(gradient) for handle, gradient in found})
-
-    def _scaling(self, original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        @wraps(original)
-        def scale(optimizer: Any, loss: Any) -> Any:
-            if (result := original(optimizer, loss)) is not loss:
-                self._thread.scaling = _Scaling(loss, result, scales_loss(optimizer))
-            return result
-
-        return scale
 
 
 @dataclass(slots=True)
@@ -448,25 +331,16 @@ def _step_of(transcript: Transcript, number: int, updates: list[Update]) -> Step
     )
 
 
-def _stored(gradient: Any) -> Any:
+def stored(gradient: Any) -> Any:
     """A gradient as a tensor. Of a sparse one, the rows that it has."""
     return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
-
-
-def _tensors_in(nest: Any) -> Iterator[Any]:
-    """`tf.nest` would sort a dict's keys, which Keras does not need to be sortable."""
-    if isinstance(nest, tf.Tensor):
-        yield nest
-    elif isinstance(nest, list | tuple | Mapping):
-        for part in nest.values() if isinstance(nest, Mapping) else nest:
-            yield from _tensors_in(part)
 
 
 def _is_float(thing: Any) -> bool:
     return isinstance(thing, tf.Tensor) and thing.dtype.is_floating
 
 
-def _replica() -> int:
+def replica_number() -> int:
     return int(name.removeprefix("replica") or 0) if (name := current_replica()) else 0
 
 

@@ -104,7 +104,7 @@ class StepTaps:
 
 
 def sites_in(root: Graph, holds_step: Callable[[Graph], bool]) -> list[Site]:
-    """A step reaches out as far as plain calls do, and out of all that XLA compiles, which cannot call back."""
+    """A step reaches out as far as plain calls do, and out of what XLA compiles, which has no taps."""
     graphs: dict[Path, Graph] = {}
     for graph in outermost(root, holds_step):
         while (call := graph.caller) and (call.graph.compiled or (call.op in CALLS and not _drawn(graph))):
@@ -151,7 +151,7 @@ def graph_at(graph: Graph, path: Path) -> Graph:
 
 
 def _drawn(graph: Graph) -> list[str]:
-    """What a graph takes from iterators, or from datasets that it is given, before it has changed anything."""
+    """What a graph takes from iterators, or from datasets that it is given, before it changes anything."""
     opaque, drawn = {argument.ref for argument in graph.arguments if argument.dtype == tf.variant}, []
     for node in graph.nodes.values():
         if (

@@ -32,27 +32,26 @@ if TYPE_CHECKING:
     from tfnb.watch.watcher import Watcher
 
 _UNREACHED = (
-    "These steps are inside a function that tfnb has left alone, since to see them could change the program's "
-    "numbers. If it has drawn seeded random numbers already, call tf.random.set_seed inside the capture, or "
-    "use a tf.random.Generator."
+    "These steps are inside a function that tfnb has left alone, since to see them could change the "
+    "program's numbers. If it has drawn seeded random numbers already, call tf.random.set_seed inside the "
+    "capture, or use a tf.random.Generator."
 )
+
+_Picker = Callable[[Sequence[Any]], Sequence[Handle]]
 
 
 @dataclass(eq=False)
 class _Known:
     """A function that has been called in this capture."""
 
-    variables: (
-        Callable[[Sequence[Any]], Sequence[Handle]] | None
-    )  # Picks them from its inputs, if it has any.
+    variables: _Picker | None  # Picks them from its inputs, if it has any.
     readings: dict[tuple[object, ...], Reading] = field(default_factory=dict)
 
     @classmethod
     def of(cls, inputs: Sequence[Any]) -> _Known:
         places = [place for place, given in enumerate(inputs) if variable_dtype(given)]
-        return cls(
-            itemgetter(*places, places[0]) if places else None
-        )  # With one place, it would give no tuple.
+        # With one place, `itemgetter` would give no tuple.
+        return cls(itemgetter(*places, places[0]) if places else None)
 
 
 @dataclass(eq=False)
@@ -63,6 +62,10 @@ class _Relay:
     call: _Call | None = None
     handle: Handle = None
     owner: object = None
+
+    def drawn(self, *parts: Any) -> None:
+        if self.call is not None:
+            self.call.relayed(parts)
 
 
 class TracedSteps:
@@ -113,9 +116,8 @@ class TracedSteps:
 
     def _follow(self, followed: _Call) -> Ended:
         call, taps, iterator = followed.call, followed.reading.taps, followed.reading.iterator
-        if taps.are_needed and HUB.functions.may_watch(call.function):
-            call.watched = True
-        elif taps.are_needed:
+        call.watched = taps.are_needed and HUB.functions.may_watch(call.function)
+        if followed.reading.hides_loss or (taps.are_needed and not call.watched):
             followed.total = self._watcher.running_total()
         if not (site := taps.sites[0]).calls_back:
             followed.begin(site, (), may_look=True)
@@ -132,9 +134,7 @@ class TracedSteps:
         if self._relay is None or self._relay.source != uid(source):
             self.release()
             made = _Relay(uid(source))
-            made.handle, made.owner = relay(
-                source, iterator.node, lambda *parts: made.call and made.call.relayed(parts)
-            )
+            made.handle, made.owner = relay(source, iterator.node, made.drawn)
             self._relay = made
         self._relay.call = followed
         return self._relay.handle
@@ -165,7 +165,7 @@ class _Call:
     _step: Step | None = None  # The latest.
     _traced: TracedStep
     _count = 0
-    _is_unfinished = False
+    _is_unfinished = _has_loss = False
 
     def __init__(self, watcher: Watcher, call: Call, reading: Reading, evaluation: Evaluation | None) -> None:
         self.call, self.reading, self._watcher, self._evaluation = call, reading, watcher, evaluation
@@ -207,6 +207,7 @@ class _Call:
         self._is_unfinished, traced = False, self._traced
         for update, places in traced.losses:
             if places[-1] < len(values):
+                self._has_loss = True
                 self._watcher.losses.add(step, update, list(map(values.__getitem__, places)))
         if traced.kept and traced.kept[-1] < len(values):
             step.given += (kept := [values[place] for place in traced.kept])
@@ -228,8 +229,13 @@ class _Call:
             if call.twin not in traced.reruns:
                 traced.reruns[call.twin] = self._rerun()
             step.rerun = traced.reruns[call.twin]
-        if self.total and error is None and self._count == len(traced.losses) == 1 and traced.site.outputs:
-            watcher.losses.add(step, traced.losses[0][0], self.total.gain())
+        if (
+            self.total
+            and error is None
+            and not self._has_loss
+            and self._count == len(step.program.losses) == 1
+        ):
+            watcher.losses.add(step, step.updates[0], self.total.gain())
         if self._evaluation is not None:
             self._evaluation.returned(step, call.results, error)
             watcher.written(self.reading.written)

@@ -1,0 +1,254 @@
+"""Steps that are run again on a copy, against a program that stops at each step to note what it has."""
+
+import gc
+import threading
+import weakref
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+from keras import layers
+
+import tfnb
+
+RNG = np.random.default_rng(0)
+X = RNG.random((4 * 150, 6), "float32")
+Y = X[:, :1] - X[:, 1:2]
+FITS = {
+    "traced": (keras, {"jit_compile": False}),
+    "xla": (keras, {"jit_compile": True}),
+    "eager": (keras, {"run_eagerly": True}),
+    "tf_keras": (tf_keras, {}),
+}
+
+
+def regressor(*first, library=keras, optimizer="adam", **options):
+    library.utils.set_random_seed(0)
+    dense = library.layers.Dense
+    model = library.Sequential(
+        [library.Input((6,)), *first, dense(5, "tanh", name="hidden"), dense(1, name="out")]
+    )
+    model.compile(optimizer, "mse", **options)
+    return model
+
+
+def fitted(model, x=X, y=Y, callbacks=(), **options):
+    with tfnb.capture(watch=True, **options) as run:
+        model.fit(x, y, batch_size=4, shuffle=False, verbose=0, callbacks=list(callbacks))
+    return run
+
+
+def noting_weights(model, library=keras):
+    weights = []
+    return weights, library.callbacks.LambdaCallback(
+        on_batch_begin=lambda *_, **__: weights.append(model.get_weights())
+    )
+
+
+def assert_step_is(opened, step, weights):
+    kernel, bias, *_ = weights
+    batch = X[4 * step : 4 * step + 4]
+    np.testing.assert_array_equal(opened.history["inputs"][0].value, batch)
+    np.testing.assert_allclose(opened["weights/hidden/kernel"][0].value, kernel, atol=1e-5)
+    np.testing.assert_allclose(
+        opened.layers["hidden"].output[0].value, np.tanh(batch @ kernel + bias), atol=1e-5
+    )
+    assert opened.layers["out"].gradient[0].value.shape == (4, 1)
+
+
+@pytest.mark.parametrize("way", FITS)
+def test_the_first_step_and_each_of_the_last_fifty_can_be_opened(way):
+    library, options = FITS[way]
+    model = regressor(library=library, **options)
+    weights, noting = noting_weights(model, library)
+    run = fitted(model, callbacks=[noting])
+    after = [weight.tobytes() for weight in model.get_weights()]
+    for step in (0, *range(100, 150, 7), 149):
+        assert_step_is(run.at(step), step, weights[step])
+    assert (run.layers["out"].output[-1].step, run.notices) == (149, [])
+    assert [weight.tobytes() for weight in model.get_weights()] == after
+
+
+def test_what_a_callback_writes_between_steps_reaches_the_copy():
+    def meddle(batch, logs=None):
+        model.optimizer.learning_rate = 0.001 * (1 + batch % 7)
+        if batch % 11 == 0:
+            model.set_weights([weight * 0.9 for weight in model.get_weights()])
+        if batch % 13 == 0:
+            model.layers[0].kernel.value[0].assign(tf.zeros(5))
+
+    weights, noting = noting_weights(model := regressor())
+    run = fitted(model, callbacks=[keras.callbacks.LambdaCallback(on_batch_end=meddle), noting])
+    for step in range(130, 150):
+        assert_step_is(run.at(step), step, weights[step])
+
+
+def test_two_functions_that_take_turns_each_see_the_others_updates():
+    maker, critic = regressor(), keras.Sequential([keras.Input((1,)), layers.Dense(1, name="score")])
+
+    def stepper(model, name):
+        optimizer = keras.optimizers.Adam(0.01)
+
+        def step(x):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean((critic(maker(x)) - x[:, :1]) ** 2)
+            optimizer.apply(tape.gradient(loss, model.weights), model.weights)
+            return loss
+
+        step.__name__ = name
+        return tf.function(step)
+
+    steps, losses = [stepper(critic, "criticise"), stepper(maker, "make")], []
+    with tfnb.capture(watch=True) as run:
+        for x in np.split(X, 150):
+            losses.append([float(step(x)) for step in steps])
+    scores = [layer.output[0].value for path, layer in run.at(147).layers.items() if path.startswith("score")]
+    found = [np.mean((score - X[4 * 147 : 4 * 148, :1]) ** 2) for score in scores]
+    assert (found, run.notices) == (pytest.approx(losses[147], rel=1e-4), [])
+
+
+def test_a_step_that_cannot_be_had_is_refused_with_those_that_can(tmp_path):
+    run = fitted(regressor())
+    with pytest.raises(LookupError, match=r"Step 150 cannot be opened. These can: 0 to 8, 10, .* to 149\."):
+        run.at(150)
+    run.save(tmp_path)
+    loaded = tfnb.load(tmp_path)
+    np.testing.assert_array_equal(
+        loaded.at(149).layers["out"].output[0].value, run.at(149).layers["out"].output[0].value
+    )
+    with pytest.raises(LookupError, match=r"112, 128, 149\."):
+        loaded.at(148)
+    with pytest.raises(LookupError, match="only under --watch"):
+        tfnb.show(X).at(0)
+
+
+@pytest.mark.parametrize("way", FITS)
+def test_the_step_where_a_nan_began_is_recorded_and_kept(way):
+    library, options = FITS[way]
+    x = X.copy()
+    x[4 * 37 + 3, 5] = -3
+    run = fitted(
+        regressor(
+            library.layers.Lambda(lambda h: tf.math.log(h + 1), name="log"), library=library, **options
+        ),
+        x,
+    )
+    (finding,) = run.findings
+    assert (finding.step, finding.layer, finding.rows) == (37, "log", [4 * 37 + 3])
+    assert (run.layers["log"].output.first_nan.step, run.layers["log"].output.first_nan.stats.first_nan) == (
+        37,
+        (3, 5),
+    )
+    opened = run.at(37)
+    assert (np.isnan(opened.layers["log"].output[0].value[3, 5]), opened.findings) == (True, [finding])
+
+
+def test_the_batch_behind_a_spike_is_recorded():
+    y = Y.copy()
+    y[4 * 77] = 100
+    run = fitted(regressor(), y=y)
+    assert [record.step for record in run.history["labels"] if record.stats.max == 100] == [77]
+    assert run.at(77).history["labels"][0].value[0] == 100
+
+
+def test_a_copy_that_differs_from_its_step_is_said_to():
+    table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 1.0)
+    weight = tf.Variable(1.0)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = weight * table.lookup(tf.constant(0, tf.int64))
+        weight.assign_sub(0.01 * tape.gradient(loss, weight))
+
+    with tfnb.capture(watch=weight) as run:
+        step()
+        table.insert(tf.constant(0, tf.int64), 5.0)
+    assert [notice.code for notice in run.notices] == ["copy-differs"]
+
+
+def test_a_model_whose_snapshot_exceeds_the_memory_still_has_its_last_step_and_its_origin():
+    x = X.copy()
+    x[4 * 141, 0] = np.nan
+    run = fitted(regressor(), x, memory=2000)
+    assert [(finding.step, finding.rows) for finding in run.findings] == [(141, [4 * 141])]
+    weights, noting = noting_weights(model := regressor())
+    assert_step_is(fitted(model, callbacks=[noting], memory=2000).at(149), 149, weights[149])
+
+
+def test_many_steps_in_one_call_are_each_counted_and_their_nan_is_found():
+    weight, batches = tf.Variable(1.0, name="w"), np.ones((700, 2), "float32")
+    batches[611, 1] = -1
+
+    @tf.function
+    def train(batches):
+        for place in tf.range(len(batches)):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.sqrt(weight * batches[place]))
+            weight.assign_sub(1e-4 * tape.gradient(loss, weight))
+
+    with tfnb.capture(watch=True) as run:
+        train(tf.constant(batches))
+    assert [(finding.step, finding.origin.op) for finding in run.findings] == [(611, "Sqrt")]
+    assert (run.training.steps, run.history["batch_loss"].count, run.notices) == (700, 700, [])
+
+
+def test_the_log_grows_with_the_samples_and_not_with_the_steps(tmp_path):
+    run = fitted(regressor(layers.Dense(2000)), logdir=tmp_path)
+    size = sum(file.stat().st_size for file in tmp_path.iterdir())
+    assert len(run["weights/hidden/kernel"]) < 40
+    assert size < 40 * 2.5 * 4 * 24_000
+
+
+def test_a_sweep_keeps_no_model_alive_and_judges_each_by_itself():
+    alive = []
+    with tfnb.capture(watch=True) as run:
+        for trial in range(24):
+            bias = keras.initializers.Constant(-50 * (trial == 20))
+            model = regressor(
+                layers.Dense(4, "relu", bias_initializer=bias, name=f"first{trial}"),
+                optimizer="sgd",
+                run_eagerly=trial % 2 == 1,
+            )
+            model.train_on_batch(X[:32] * (np.nan if trial == 2 else 1), Y[:32])
+            alive.append(weakref.ref(model.layers[0]))
+            del model
+        keras.backend.clear_session()
+        gc.collect()
+        assert [layer for layer in alive if layer()] == []
+    assert [(finding.code, finding.step) for finding in run.findings] == [
+        ("non-finite", 2),
+        ("dead-units", 20),
+    ]
+    assert len([row for row in run.training.rows if row.name.startswith("first")]) == 48
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_two_threads_that_train_at_once_keep_their_own_series_and_findings(eager):
+    together = threading.Barrier(2)
+    meeting = keras.callbacks.LambdaCallback(on_batch_begin=lambda *_, **__: together.wait(60))
+    models = [regressor(optimizer="sgd", run_eagerly=eager), regressor(optimizer="sgd", run_eagerly=eager)]
+    spoilt = Y[:48].copy()
+    spoilt[30] = np.nan
+
+    def train(model, y):
+        model.fit(X[:48], y, batch_size=4, shuffle=False, verbose=0, callbacks=[meeting])
+
+    with tfnb.capture(watch=True) as run:
+        threads = [
+            threading.Thread(target=train, args=pair) for pair in zip(models, (Y[:48], spoilt), strict=True)
+        ]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+    for stem in ("loss", "batch_loss"):
+        series = [run.history[stem], run.history[f"{stem}@model2"]]
+        assert sorted((one.count, sum(record.stats.nan for record in one)) for one in series) == [
+            (12, 0),
+            (12, 5),
+        ]
+    assert ([(finding.code, finding.rows) for finding in run.findings], run.notices) == (
+        [("non-finite", [30])],
+        [],
+    )
