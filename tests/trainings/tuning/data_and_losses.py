@@ -120,6 +120,18 @@ def one_input_in_percent_for_validation(bug):
     return regress(model, {"sensors": x, "load": share}, y)
 
 
+@case(codes={"non-finite"}, origin="report")
+def gaps_filled_in_training_rows_alone(bug):
+    """Missing readings are filled in after the split, and the validation and test rows are forgotten."""
+    x, y = data.surface()
+    x[7::50, 5] = np.nan
+    filled = x[:1280] if bug else x
+    filled[np.isnan(filled)] = 0
+    model = mlp(6, 32, 1, activation="tanh")
+    model.compile(Adam(2e-2), "mse")
+    return regress(model, x, y)
+
+
 @case(codes={"loss-mismatch"}, origin="report", layer="head")
 def softmax_over_one_unit(bug):
     """A binary classifier ends in a softmax over its single unit, which is always 1."""

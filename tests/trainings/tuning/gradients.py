@@ -36,6 +36,25 @@ def missing_values_in_a_column(bug):
     return regress(model, x, y)
 
 
+@case(codes={"non-finite"}, origin="modern")
+def pruned_unit_quantised_with_a_scale_of_zero(bug):
+    """After training, one unit is pruned and each is rounded to 8 bits in NumPy, which divides 0 by 0."""
+    x, y = data.surface()
+    model = mlp(6, 32, 1, activation="tanh")
+    model.compile(Adam(2e-2), "mse")
+
+    def train():
+        fitting(model, x, y)()
+        variable = model.get_layer("hidden0").kernel
+        kernel = variable.numpy()
+        kernel[:, np.abs(kernel).sum(0).argmin()] = 0
+        scale = np.abs(kernel).max(0) / 127 + (0 if bug else 1e-12)
+        with np.errstate(invalid="ignore"):
+            variable.assign(np.round(kernel / scale) * scale)
+
+    return train, unexplained(model, x, y)
+
+
 @case(codes={"non-finite"}, origin="modern", layer="attention")
 def attention_over_an_empty_text(bug):
     """Padding is masked with minus infinity, and one text is all padding, so its softmax is 0 / 0."""
