@@ -4,8 +4,7 @@ import time
 from functools import partial
 from timeit import timeit
 
-from tests.benchmarks.fitting import mean_of
-from tests.benchmarks.harness import Result, against, best_times, figure_from
+from tests.benchmarks.harness import Result, against, best_times, figure_from, mean_of
 from tests.kernel import start_kernel
 
 SETUP = """

@@ -1,41 +1,27 @@
-"""What guarding the steps of `fit` costs, and how long the replay of a bad step takes."""
+"""How long it takes to find the step at which a NaN began, and to trace it to its op."""
 
-from contextlib import nullcontext
-from functools import partial
-from itertools import product
+import time
 
 import numpy as np
 
 import tfnb
-from tests.benchmarks.fitting import Fit, checking_numerics, convolutional, mean_of, mlp, transformer
-from tests.benchmarks.harness import Result, against
-from tests.benchmarks.turns import in_turns
-
-STEPS = 300
-MODELS = {"MLP": partial(mlp, 1024, 768, 768), "convolutions": convolutional, "transformer": transformer}
-
-guarded = partial(tfnb.capture, watch=True, every=10 * STEPS)  # Only the first step is recorded and sampled.
+from tests.benchmarks.cells import BATCH, SPARSE, convnet, images
+from tests.benchmarks.harness import Result
 
 
-def fit_of(name, jit_compile=False):
-    return Fit(MODELS[name](), STEPS, jit_compile)
+def seconds(model, x, y):
+    start = time.perf_counter()
+    with tfnb.capture(watch=True) as run:
+        model.fit(x, y, batch_size=BATCH, shuffle=False, verbose=0)
+    assert any(finding.code == "non-finite" for finding in run.findings) == np.isnan(x).any()
+    return time.perf_counter() - start
 
 
 def measure():
-    for name, jit_compile in product(MODELS, (False, True)):
-        make_fit = partial(fit_of, name, jit_compile)
-        plain, ours = in_turns([(make_fit, nullcontext), (make_fit, guarded)], 3 * STEPS)
-        detail = against(ours / STEPS, plain / STEPS)
-        if not jit_compile:
-            [theirs] = mean_of(1, partial(fit_of(name).seconds, checking_numerics))
-            detail += f"; enable_check_numerics {theirs / plain:.2f}×"
-        yield Result(
-            f"Guarding a step: {name}{' under XLA' * jit_compile}", ours / plain, at_most=1.15, detail=detail
-        )
-
     for jit_compile in (False, True):
-        fit = Fit(transformer(), 1, jit_compile)
-        [good] = mean_of(1, partial(fit.seconds, guarded))
-        fit.x[3, 5, 7] = np.nan
-        work = f"The replay of a step of the transformer{' under XLA' * jit_compile}"
-        yield Result(work, fit.seconds(guarded) - good, " s", at_most=2)
+        model, (x, y) = convnet(), images(20 * BATCH, 32)
+        model.compile("adam", SPARSE, jit_compile=jit_compile)
+        _, good = seconds(model, x, y), seconds(model, x, y)
+        x[17 * BATCH, 5, 7] = np.nan
+        work = f"The origin of a NaN in three convolutions{' under XLA' * jit_compile}"
+        yield Result(work, seconds(model, x, y) - good, " s", at_most=2)

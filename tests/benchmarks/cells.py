@@ -1,7 +1,8 @@
 """Whole training cells, timed as a user would: a new process, a new model, the training, and the report."""
 
 import sys
-from contextlib import nullcontext
+import tempfile
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import keras
 import numpy as np
@@ -10,13 +11,43 @@ from keras import layers
 
 import tfnb
 from tests.benchmarks.turns import timed
+from tfnb.record.clock import next_sample
 
 BATCH = 32
 RNG = np.random.default_rng(0)
 SPARSE = "sparse_categorical_crossentropy"
 
+SHORT = "A cell of under a second"
 
-WAYS = {"plain": nullcontext, "bare": lambda: tfnb.capture(), "watch": lambda: tfnb.capture(watch=True)}
+CALLBACKS = []  # Of each `fit`.
+
+
+@contextmanager
+def with_tensorboard():
+    """Keras's callback, writing histograms of the weights at the steps that `--watch` samples."""
+
+    class Histograms(keras.callbacks.TensorBoard):
+        step = due = 0
+
+        def on_train_batch_end(self, batch, logs=None):
+            if self.step == self.due:
+                self._log_weights(self.step)  # What `histogram_freq` calls, after an epoch.
+                self.due = next_sample(self.step, None)
+            self.step += 1
+
+    with tempfile.TemporaryDirectory() as folder:
+        CALLBACKS.append(Histograms(folder, write_graph=False))
+        yield
+
+
+WAYS = {
+    "plain": nullcontext,
+    "bare": lambda: tfnb.capture(),
+    "watch": lambda: tfnb.capture(watch=True),
+    "unsampled": lambda: tfnb.capture(watch=True, every=10**9),
+    "tensorboard": with_tensorboard,
+    "check": lambda: nullcontext(tf.debugging.enable_check_numerics()),
+}
 
 
 def table(rows, columns, classes=10):
@@ -33,7 +64,7 @@ def fitting(make, x, y, epochs, jit_compile=False, optimizer="adam"):
     def train():
         model = make()
         model.compile(optimizer, SPARSE, metrics=["accuracy"], jit_compile=jit_compile)
-        model.fit(x, y, batch_size=BATCH, epochs=epochs, validation_split=0.1, verbose=0)
+        model.fit(x, y, batch_size=BATCH, epochs=epochs, validation_split=0.1, verbose=0, callbacks=CALLBACKS)
 
     return train
 
@@ -112,17 +143,23 @@ CELLS = {
     "Transformer of two blocks": lambda: fitting(transformer, *tokens(12_000, 32, 2000), 2),
     "Custom loop, traced": lambda: looping(tf.function, 12_000),
     "Custom loop, eager": lambda: looping(lambda step: step, 1_500),
-    "A cell of under a second": lambda: fitting(lambda: mlp(64, 64, 32), *table(1_600, 64), 2),
+    SHORT: lambda: fitting(lambda: mlp(64, 64, 32), *table(1_600, 64), 2),
 }
 
 
 def run_cell(name, way):
+    """A way that ends in " late" is timed only from its second epoch to its last step."""
     keras.utils.set_random_seed(0)
-    train = CELLS[name]()
-    with timed():
+    train, (way, _, late) = CELLS[name](), way.partition(" ")
+    with ExitStack() as clock:
+        if late:
+            begin = {"on_epoch_begin": lambda epoch, _: epoch == 1 and clock.enter_context(timed())}
+            CALLBACKS.append(keras.callbacks.LambdaCallback(**begin, on_train_end=lambda _: clock.close()))
+        else:
+            clock.enter_context(timed())
         with WAYS[way]() as run:
             train()
-        if way != "plain":
+        if run is not None:
             str(run)
             assert {notice.code for notice in run.notices} <= {"thinned"}, run.notices
 

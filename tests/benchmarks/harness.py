@@ -1,5 +1,6 @@
 """Measures tfnb beside a peer in one run. Each `bench_*.py` has a `measure()` that yields `Result`s."""
 
+import statistics
 import subprocess
 import sys
 import time
@@ -38,6 +39,15 @@ def best_times(*works, rounds=7):
             work()
             taken.append(time.perf_counter() - start)
     return [min(taken) for taken in times]
+
+
+def mean_of(rounds, *works):
+    """What each gives. They take turns, after a round in which all is traced and compiled.
+
+    On a shared machine the best round would be that of whichever work met its one quiet moment.
+    """
+    results = [[work() for work in works] for _ in range(rounds + 1)][1:]
+    return list(map(statistics.mean, zip(*results, strict=True)))
 
 
 def against(ours, theirs):

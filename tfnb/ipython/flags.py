@@ -22,8 +22,8 @@ _FLAGS = (
     (
         "--every",
         "N",
-        "Record only each Nth print of each series, and sample layers at each Nth step. Without it, layers "
-        "are sampled densely at first and then more sparsely.",
+        "Record only each Nth print of each series, and sample layers and variables at each Nth step. "
+        "Without it, they are sampled densely at first and then more sparsely.",
     ),
     ("--first", "N", "Record only the first N prints of each series."),
     ("--match", "REGEX", "Record only series whose name matches."),

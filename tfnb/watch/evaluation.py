@@ -24,7 +24,7 @@ from tfnb.watch.copies import Copy
 from tfnb.watch.kept import Worth, record_sighting
 from tfnb.watch.model.layers import serial_of
 from tfnb.watch.observers.layers import Survey, numbered
-from tfnb.watch.observers.origins import IndexScreen, checked_tensors, failure_of, replayed
+from tfnb.watch.observers.origins import IndexScreen, checked_tensors, failure_of, overrun_in, replayed
 from tfnb.watch.plans import plan_of
 from tfnb.watch.sources.eager import Transcript
 from tfnb.watch.step import Step, Tensor, Value
@@ -124,11 +124,11 @@ class Evaluation:
         for step in (step for step in steps if not step.is_eager):
             screen = IndexScreen.of(step, self._handles)
             if screen.is_new(step) and screen.overruns(moment := self._moment(step)):
-                self._found(screen.finding(moment, self._data, self._name(step)), moment)
+                self._found(overrun_in(moment, self._data, self._name(step)), moment)
                 return
         losses = (numbers(value) for name, value in latest_logs(self.phase).items() if "loss" in str(name))
         is_bad = steps and any(map(self._is_bad, predictions if self.phase == "predict" else losses))
-        if is_bad and not self._watcher.is_spoilt(self._handles):
+        if is_bad and not self._watcher.has_nonfinite(self._handles):
             self._trace(steps)
 
     def _trace(self, steps: Sequence[Step]) -> None:

@@ -107,12 +107,13 @@ class KeptSteps:
                 timeline.rest()
 
     def _variables(self, number: int, sighting: Sighting) -> Iterator[Leaf]:
-        for key, seen in sighting.variables.items():
+        for key in filter(sighting.variables.__contains__, self.names):
+            seen = sighting.variables[key]
             contents = {
                 "weights": map(content_of, seen.weights),
                 "gradients": (pair[0] for pair in seen.gradients),
             }
-            for label, found in contents.items() if key in self.names else ():
+            for label, found in contents.items():
                 if (content := next(found, None)) is not None:
                     value = content.copy() if isinstance(content, np.ndarray) else content
                     yield Leaf(

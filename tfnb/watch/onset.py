@@ -140,7 +140,7 @@ class Onset:
         with replayed(moment, [*losses, *gradients], data_given("train")) as replay:
             found = replay.non_finite(losses, gradients)
             if found is None and after and replay.copy.exact and not (replay.copy.gaps or replay.cut_short):
-                found = replay.spoilt_by_update(after)
+                found = replay.nonfinite_update(after)
             self.cause = found or replay.unexplained()
         self._watcher.found(self.cause, self._group, topic="non-finite")
         return True

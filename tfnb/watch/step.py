@@ -28,6 +28,8 @@ Values: TypeAlias = dict[Key, Value]  # Of variables.
 
 FLOATS = {dtype.as_datatype_enum for dtype in (tf.float16, tf.bfloat16, tf.float32, tf.float64)}
 
+NO_LAYERS = "The layers of this step are out of sight, and so are findings that rest on them: {}."
+
 # While a step's Python runs, its tensors are known by other things: symbolic tensors, or numbers.
 T = TypeVar("T")
 U = TypeVar("U")
@@ -262,3 +264,7 @@ class Step:
     @property
     def program(self) -> Program:
         return self.describe()
+
+    @property
+    def trained(self) -> list[Key]:
+        return [key for update in self.updates for key in update.variables]

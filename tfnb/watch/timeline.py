@@ -52,14 +52,12 @@ class Moment(NamedTuple):
 
 
 class Timeline:
-    """`budget` is the bytes that it may keep alive, though it always keeps one snapshot."""
-
-    def __init__(self, budget: int) -> None:
+    def __init__(self) -> None:
         self.steps: list[Step] = []
         self.count = 0  # Of all the steps that there were.
         self.handles: dict[Key, Handle] = {}
         self.stale: set[Key] = set()  # Written by something else since the latest step.
-        self.budget = budget
+        self.budget = 0  # The bytes that it may keep alive, though it always keeps one snapshot.
         self._binding: Binding | None = None  # That of the latest step, if a copy can go on from it.
         self._known: set[Key] = set()  # The variables that a copy would have by now.
         self._stretch = self._stretch_bytes = 0  # Steps and bytes since the latest checkpoint.

@@ -21,9 +21,9 @@ from tfnb.runtimes.failures import is_failed_check
 from tfnb.watch.kept import Worth, record_sighting
 from tfnb.watch.observers import variables
 from tfnb.watch.observers.layers import Sighting, Survey, VariableSeen
-from tfnb.watch.observers.origins import IndexScreen, checked_tensors, failure_of, replayed
+from tfnb.watch.observers.origins import IndexScreen, checked_tensors, failure_of, overrun_in, replayed
 from tfnb.watch.onset import Onset
-from tfnb.watch.step import Step, Update
+from tfnb.watch.step import NO_LAYERS, Step, Update
 from tfnb.watch.timeline import Binding, Moment, Timeline
 
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ _LEAN = 64  # Most samples have so many times less room. To keep a small value i
 _FEWEST_WAITING = 3  # So many steps may wait for their look, whatever they hold.
 _DIFFERENT = 0.05  # Of a copy's loss from the step's own.
 
-_UNSEEN = "The layers of this step are out of sight, and so are findings that rest on them: {}."
 _IN_PYTHON = "What this step does in tf.py_function is out of sight, and so is any layer that it calls there."
 _FULL = (
     "One call takes many steps here, and each sample holds the model's variables until the call returns. To "
@@ -79,8 +78,8 @@ class Spikes:
 class Training:
     """One model's, or one half of a GAN's. `group` gathers the evidence."""
 
-    def __init__(self, watcher: Watcher, group: TrainedGroup, budget: int) -> None:
-        self.group, self.timeline = group, Timeline(budget)
+    def __init__(self, watcher: Watcher, group: TrainedGroup) -> None:
+        self.group, self.timeline = group, Timeline()
         self.counts: dict[Update, int] = {}  # How often each update has been made, up to the latest check.
         self.onset = Onset(watcher, group)
         self._watcher, self._recorder, self._spikes = watcher, watcher.recorder, Spikes()
@@ -173,11 +172,11 @@ class Training:
         latest = self._latest
         if latest is not None and self._latest_is_due:
             found.append((latest, "sample"))
-        if latest and weights_too and self.onset.suspects(self.timeline.read(self._trained(latest))):
+        if latest and weights_too and self.onset.suspects(self.timeline.read(latest.trained)):
             found.append((latest, "suspect"))
         self._latest_is_due = False
         if found and latest is not None and not may_look:
-            latest.after = self.timeline.read(self._trained(latest))
+            latest.after = self.timeline.read(latest.trained)
         spikes = [pair for pair in found if pair[1] == "spike"]
         found = [pair for pair in found if pair[1] != "spike"] + spikes[:1] + spikes[1:][-1:]
         timeline = self.timeline if may_look or not found else self.timeline.excerpt()
@@ -215,17 +214,17 @@ class Training:
     def _look_at(self, wanted: _Wanted) -> None:
         step, timeline = wanted.step, wanted.timeline
         if wanted.reason == "index":
-            screen = IndexScreen.of(step, {})
+            screen = IndexScreen.of(step, timeline.handles)
             if not self._overran and screen.overruns(Moment(step, timeline.nearest_values(step), False)):
                 self._overrun(self._moment(timeline, step), timeline)
         elif wanted.reason == "suspect":
             self._record_onset(timeline, step, before=step.index + 1)
         elif step.index > self._recorded and (moment := self._moment(timeline, step)):
-            if not (sighting := self._sight(moment)).is_finite:
+            is_sample, is_end = wanted.reason == "sample", step is self._last or not step.index
+            if not (sighting := self._sight(moment, is_sample)).is_finite:
                 self._record_onset(timeline, step, before=step.index)
             else:
                 self.onset.was_sound(step)
-            is_sample, is_end = wanted.reason == "sample", step is self._last or not step.index
             worth = Worth.END if is_end else Worth.SAMPLE if is_sample else Worth.SPIKE
             self._record(moment, sighting, timeline, worth, is_sample)
             if sighting.copy.overran and not self._overran:
@@ -238,24 +237,21 @@ class Training:
                 self._record(moment, self._sight(moment), timeline, Worth.FINDING)
 
     def _overrun(self, moment: Moment | None, timeline: Timeline) -> None:
-        if moment and (finding := IndexScreen.of(moment.step, {}).finding(moment, data_given("train"))):
+        if moment and (finding := overrun_in(moment, data_given("train"))):
             self._overran = True
             self._watcher.found(finding, self.group)
             self._record(moment, self._sight(moment), timeline, Worth.FINDING)
 
     def _moment(self, timeline: Timeline, step: Step) -> Moment | None:
-        return timeline.moment(step, step.program.looked_at.union(self._trained(step)))
+        return timeline.moment(step, step.program.looked_at.union(step.trained))
 
-    def _trained(self, step: Step) -> list[Key]:
-        return [key for update in step.updates for key in update.variables]
-
-    def _sight(self, moment: Moment) -> Sighting:
-        """The last step, a bad one, and steps 0, 1, 2, 4 and so on have the whole room for values."""
+    def _sight(self, moment: Moment, is_sample: bool = False) -> Sighting:
+        """Of the samples, the last, a bad one, and steps 0, 1, 2, 4 and so on have the whole room."""
         step, age = moment.step, moment.step.number - self.group.first_step
         room = self._recorder.options.memory // (2 if self._watcher.forward_only else 8)
-        if age >= self._next_whole:
+        if is_sample and age >= self._next_whole:
             self._next_whole = max(2 * age, 1)
-        elif step is not self._last and self.onset.is_sound(step):
+        elif is_sample and step is not self._last and self.onset.is_sound(step):
             room //= _LEAN
         return Survey.of(step.program, self._watcher.paths).sight(moment, room)
 
@@ -284,7 +280,7 @@ class Training:
         step, program, source = moment.step, moment.step.program, self.group.source
         if program.unseen or (program.calls and sighting.evidence is None and sighting.copy.gaps):
             why = program.unseen or f"{sighting.copy.gaps[0]} cannot be run on a copy"
-            self._recorder.notice("no-layers", _UNSEEN.format(why), source)
+            self._recorder.notice("no-layers", NO_LAYERS.format(why), source)
         elif any(op.type == "EagerPyFunc" for op in program.ops):
             self._recorder.notice("no-layers", _IN_PYTHON, source)
         if moment.exact and sighting.copy.exact and sighting.losses and step.loss is not None:

@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -245,7 +245,7 @@ class Watcher:
         for training in self._using(keys):
             self._settle(training)
 
-    def is_spoilt(self, keys: Collection[Key]) -> bool:
+    def has_nonfinite(self, keys: Collection[Key]) -> bool:
         """Whether training has put a NaN into these variables, which a finding tells of already."""
         self.settle(keys)
         return any(training.onset.cause and not training.onset.skips for training in self._using(keys))
@@ -313,7 +313,7 @@ class Watcher:
 
     def _start(self, group: TrainedGroup, may_look: bool) -> Training:
         with self._lock:
-            training = self._trainings[group] = Training(self, group, 0)
+            training = self._trainings[group] = Training(self, group)
             self.kept.timelines[group] = training.timeline
             by_age = sorted(
                 self._trainings.values(), key=lambda other: (other is training, other.group.last_step)
@@ -345,14 +345,16 @@ class Watcher:
         others = self.subjects.ledgers
         self._let_go([one for one in trainings if not any(o.has_any(one.group.variables) for o in others)])
 
-    def _let_go(self, trainings: Iterable[Training]) -> None:
-        """A handle keeps its variable's memory alive, on an accelerator too."""
+    def _let_go(self, trainings: Sequence[Training]) -> None:
+        """A handle keeps its variable's memory alive, on an accelerator too.
+
+        Of the trainings that are over, only the latest to end keep their recent steps.
+        """
+        for group in [group for group in self.kept.timelines if trainings and group not in self._trainings]:
+            del self.kept.timelines[group]
         for training in trainings:
             del self._trainings[training.group]
             training.timeline.close()
-        retired = [group for group in self.kept.timelines if group not in self._trainings]
-        for group in retired[:-1]:
-            del self.kept.timelines[group]
 
     def _written_eagerly(self, key: Key) -> None:
         for training in list(self._trainings.values()):

@@ -120,7 +120,7 @@ def test_a_step_that_cannot_be_had_is_refused_with_those_that_can(tmp_path):
     )
     with pytest.raises(LookupError, match=r"112, 128, 149\."):
         loaded.at(148)
-    with pytest.raises(LookupError, match="only under --watch"):
+    with pytest.raises(LookupError, match="only --watch keeps"):
         tfnb.show(X).at(0)
 
 

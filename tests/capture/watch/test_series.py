@@ -114,6 +114,7 @@ def test_variables_are_recorded_on_the_schedule_and_at_each_spike_the_nan_and_th
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(scale * w)
         w.assign_sub(1e-12 * tape.gradient(loss, w))
+        return loss
 
     def watched(**options):
         w.assign(tf.ones_like(w))
@@ -131,6 +132,22 @@ def test_variables_are_recorded_on_the_schedule_and_at_each_spike_the_nan_and_th
         [],
     )
     assert list(watched(every=1)[1]) == list(range(200))
+
+
+def test_a_loss_that_xla_drops_is_worked_out_for_the_samples():
+    w = tf.Variable(0.0)
+
+    @tf.function(jit_compile=True)
+    def step():
+        with tf.GradientTape() as tape:
+            loss = 2 * w
+        w.assign_sub(tape.gradient(loss, w))
+
+    with tfnb.capture(watch=w) as run:
+        for _ in range(12):
+            step()
+    losses = {record.step: float(record.value) for record in run.history["batch_loss"]}
+    assert losses == {number: -4 * number for number in [*range(9), 10, 11]}
 
 
 def test_compiled_gradients_may_be_scalar_shared_or_of_a_length_that_depends_on_data():

@@ -264,11 +264,15 @@ class Evidence:
         """The first NaN or error in training."""
         return min(self.traced, key=lambda finding: finding.step or 0, default=None)
 
+    @property
+    def first_step(self) -> int:
+        return min((group.first_step for group in self.groups), default=0)
+
     @cached_property
     def sound(self) -> list[TrainedGroup]:
         """The groups, with no sample from after their weights may have been spoilt."""
         spoiling = (one.step for one in self.traced if one.code != "op-error" and one.step is not None)
-        end = max(min(spoiling, default=np.inf), 1)
+        end = max(min(spoiling, default=np.inf), self.first_step + 1)
         return [replace(one, samples=[s for s in one.samples if s.step < end]) for one in self.groups]
 
     def is_alone(self, group: TrainedGroup) -> bool:

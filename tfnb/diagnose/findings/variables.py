@@ -46,7 +46,7 @@ def cut_off(evidence: Evidence) -> Iterator[Finding]:
             f"{op} cuts the gradient of {names}",
             f"It lies between them and the loss and has no gradient, so theirs is {what}. "
             + _WAYS_AROUND.get(op, _SMOOTH),
-            0,
+            evidence.first_step,
             Where(evidence.where(first).layer, use.cut_at),
         )
     for first in unused[:1]:
@@ -59,7 +59,7 @@ def cut_off(evidence: Evidence) -> Iterator[Finding]:
             "NumPy function or a new tf.Variable on the way."
             if use
             else "They are not used under the tape. Call their layer there, or leave them out.",
-            0,
+            evidence.first_step,
             Where(evidence.where(first).layer, use.cut_at if use else None),
         )
 
@@ -81,7 +81,7 @@ def zero_gradient(evidence: Evidence) -> Iterator[Finding]:
             f"The gradient of {listed(one.name for one in zero)} is always zero",
             f"So it was in each of {plural(len(first.moves), 'sampled step')}. {flat}Look for a factor that "
             "is zero: an input, a mask, a weight of the loss, or other weights that start at zero too.",
-            0,
+            evidence.first_step,
             Where(where.layer, use.cut_at) if use and use.cut else where,
         )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -18,7 +18,7 @@ from tfnb._tf.frames import instances
 from tfnb._tf.keras import Data
 from tfnb._tf.layers import sublayers, unrecorded
 from tfnb._tf.steps import is_remote, said_by, shape_of, view_of
-from tfnb._tf.variables import keras_classes, uid
+from tfnb._tf.variables import Handle, Key, keras_classes, uid
 from tfnb.diagnose.origins import blame, wording
 from tfnb.diagnose.origins.blame import (
     STEEP,
@@ -134,7 +134,7 @@ class Replay:
         why = _TOO_LARGE if self.cut_short else _GAPS.format(self.copy.gaps[0]) if self.copy.gaps else why
         return wording.not_recurring(self.facts, why)
 
-    def spoilt_by_update(self, after: Values) -> Finding | None:
+    def nonfinite_update(self, after: Values) -> Finding | None:
         """For weights that are not finite after a step whose gradients were."""
         reads = {
             op.inputs[0].variable: op.site
@@ -266,10 +266,10 @@ class IndexScreen:
         self._wanted = [tensor for op in holders for tensor in op.outputs]
 
     @classmethod
-    def of(cls, step: Step, values: Values) -> IndexScreen:
+    def of(cls, step: Step, handles: Mapping[Key, Handle]) -> IndexScreen:
         """It is made once for each program."""
         if cls not in (program := step.program).derived:
-            remote = any(is_remote(getattr(handle, "device", "/device:CPU:0")) for handle in values.values())
+            remote = any(is_remote(handle.device) for handle in handles.values())
             program.derived[cls] = cls(program, program.compiled or remote)
         return program.derived[cls]  # type: ignore[no-any-return]
 
@@ -287,10 +287,12 @@ class IndexScreen:
             (copy := Copy.of(moment.step, moment.values)).run(plan_of(moment.step.program, self._wanted))
         return copy.overran
 
-    def finding(self, moment: Moment, data: Data, evaluation: str = "") -> Finding | None:
-        lookups = [tensor for op in _with_lookups(moment.step.program) for tensor in op.outputs]
-        with replayed(moment, lookups, data, evaluation) as replay:
-            return replay.out_of_range()
+
+def overrun_in(moment: Moment, data: Data, evaluation: str = "") -> Finding | None:
+    """The finding for an index that is out of range in this step."""
+    lookups = [tensor for op in _with_lookups(moment.step.program) for tensor in op.outputs]
+    with replayed(moment, lookups, data, evaluation) as replay:
+        return replay.out_of_range()
 
 
 def facts_of(number: int, shares: Sequence[Sequence[Array]], data: Data, evaluation: str = "") -> StepFacts:

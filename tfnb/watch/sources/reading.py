@@ -94,7 +94,7 @@ class FunctionReader:
         )
         self._first_capture = len(inputs) - captured
         self._keys = {place: uid(given) for place, given in enumerate(inputs) if variable_dtype(given)}
-        self._unseen = ""
+        self.unseen = ""  # Why the function could not be traced again.
 
     def read(self, taps: StepTaps | None, retracer: Retracer) -> Reading:
         """`taps` are those of an earlier reading, whose twin is to serve again."""
@@ -102,7 +102,7 @@ class FunctionReader:
         # The two halves of a function under an eager tape are that tape's to follow.
         is_whole = root.name.startswith("__inference_") and "__backward_" not in root.name
         if is_whole and self._trains:
-            self._unseen = retracer.annotate(list(outermost(root, _has_backward_pass)))
+            self.unseen = retracer.annotate(list(outermost(root, _has_backward_pass)))
         is_new, holds_step = taps is None, _trains if self._trains else _reads_weights
         taps = taps or StepTaps(sites_in(root, holds_step) if is_whole else [])
         steps = {site: step for site in taps.sites if (step := self._step(site, is_new))}
@@ -186,7 +186,7 @@ class FunctionReader:
         if not program.backwards and (inferred := inferred_backward(program)) is not None:
             reader.add_backward(inferred, program)
         if not any(target in program.makers for target in program.targets):
-            program.unseen = self._unseen or (_IN_COMPILED_LOOP if program.targets else _NO_TAPE)
+            program.unseen = self.unseen or (_IN_COMPILED_LOOP if program.targets else _NO_TAPE)
         for graph in reader.tensors:
             graph.trace_of  # noqa: B018  # The lines of its nodes can be had only while the function lives.
         return bool(program.backwards)

@@ -211,7 +211,7 @@ class Tapes:
             gradients, at_layers = answer if passing.outputs else (answer, ())
             with self.guard():
                 self._passed(passing, gradients, at_layers)
-            self._watcher.retracer.backward_traced()
+                self._watcher.retracer.backward_traced()
             return gradients
 
         return gradient

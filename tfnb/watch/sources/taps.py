@@ -91,11 +91,12 @@ class StepTaps:
     def probes(self, graph: Graph) -> Iterator[Probe]:
         for site in (site for site in self.sites if site.path == graph.path and site.calls_back):
             tensors = [Tensor(graph, ref) for ref in (*site.drawn, *site.arguments)]
-            yield Probe(_gate(graph, tensors), tensors, partial(self._tell, "entered", site))
+            yield Probe(gate := _gate(graph, tensors), tensors, partial(self._tell, "entered", site))
             if site.outputs and not site.is_root:
                 last = rewriter.add(
                     graph, "IdentityN", [_brought(graph, address) for address in site.outputs]
                 )
+                rewriter.wait_for(last, [gate])  # A loss that needs no batch could come first.
                 yield Probe(last, last.outputs, partial(self._tell, "produced", site))
 
     def _tell(self, event: str, site: Site, firing: Firing) -> None:

@@ -25,7 +25,7 @@ from tfnb.source.stacks import nearest
 from tfnb.watch.observers.losses import RunningTotal
 from tfnb.watch.sources.reading import DrawnFrom, FunctionReader, Reading, TracedStep
 from tfnb.watch.sources.taps import Site
-from tfnb.watch.step import Rerun, Step
+from tfnb.watch.step import NO_LAYERS, Rerun, Step
 
 if TYPE_CHECKING:
     from tfnb.watch.evaluation import Evaluation
@@ -150,6 +150,8 @@ class TracedSteps:
             for site, step in reading.steps.items():
                 step.program.derived[FunctionReader] = partial(reader.with_layers, site, watcher.retracer)
             return reading
+        if reader.unseen and reading.trained:
+            watcher.recorder.notice("no-layers", NO_LAYERS.format(reader.unseen), nearest())
         updates = (update for step in reading.steps.values() for update in step.updates)
         if trained := {key for update in updates for key in update.variables} or reading.trained.keys():
             watcher.subjects.traced_step(trained, search=not watcher.recorder.clock.here.announced)
