@@ -147,14 +147,26 @@ CELLS = {
 }
 
 
+class Late(keras.callbacks.Callback):
+    """Leaves out the first epoch, with its tracing, and the look at the last step."""
+
+    def __init__(self, clock):
+        self._clock = clock
+
+    def on_epoch_end(self, epoch, logs=None):
+        if epoch == 0:
+            self._clock.enter_context(timed())
+        elif epoch == self.params["epochs"] - 1:
+            self._clock.close()
+
+
 def run_cell(name, way):
-    """A way that ends in " late" is timed only from its second epoch to its last step."""
+    """A way that ends in " late" is timed only for its later epochs."""
     keras.utils.set_random_seed(0)
     train, (way, _, late) = CELLS[name](), way.partition(" ")
     with ExitStack() as clock:
         if late:
-            begin = {"on_epoch_begin": lambda epoch, _: epoch == 1 and clock.enter_context(timed())}
-            CALLBACKS.append(keras.callbacks.LambdaCallback(**begin, on_train_end=lambda _: clock.close()))
+            CALLBACKS.append(Late(clock))
         else:
             clock.enter_context(timed())
         with WAYS[way]() as run:

@@ -21,7 +21,7 @@ def reopened(recording: Recording, step: int) -> Recording:
     if found is None:
         steps = sampled | (kept.numbers() - {step} if kept else set())
         choice = (
-            f"These can: {_ranges(steps)}." if steps else "None can: only --watch keeps steps that train."
+            f"These can: {_ranges(steps)}." if steps else "None can: only --watch keeps training steps."
         )
         raise LookupError(f"Step {step:,} cannot be opened. {choice}")
     found.findings = {topic: finding for topic, finding in recording.findings.items() if finding.step == step}
