@@ -61,7 +61,8 @@ def test_with_nothing_moved_there_is_no_notice():
 def test_a_private_module_is_gone(module, name, monkeypatch):
     monkeypatch.setattr(module, name, private.private("no.such.module"))
     notices = notices_of_the_same_training()
-    assert notices or name == "_dataset_ops"  # That is needed only for a seeded step that ran before.
+    # These serve only a seeded step that ran before, and a copy that goes forward from a snapshot.
+    assert notices or name in ("_dataset_ops", "_context")
 
 
 class Renamed:
@@ -73,7 +74,7 @@ class Renamed:
     def __get__(self, instance, owner):
         if sys._getframe(1).f_globals["__name__"].startswith("tfnb."):
             raise AttributeError(self._name)
-        if instance is not None and self._name in vars(instance):
+        if instance is not None and self._name in getattr(instance, "__dict__", ()):
             return vars(instance)[self._name]
         if self._inherited is None:
             raise AttributeError(self._name)
