@@ -20,9 +20,7 @@ def reopened(recording: Recording, step: int) -> Recording:
         found = _excerpt(recording, step)
     if found is None:
         steps = sampled | (kept.numbers() - {step} if kept else set())
-        choice = (
-            f"These can: {_ranges(steps)}." if steps else "None can: only --watch keeps training steps."
-        )
+        choice = f"These can: {_ranges(steps)}." if steps else "None can: only --watch keeps training steps."
         raise LookupError(f"Step {step:,} cannot be opened. {choice}")
     found.findings = {topic: finding for topic, finding in recording.findings.items() if finding.step == step}
     return found
