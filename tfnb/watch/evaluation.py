@@ -105,9 +105,7 @@ class Evaluation:
             self._watcher.tapes.stop_noting()
             self._transcript = None
             self._handles.update(transcript.handles)
-            step = Step(
-                0, (), transcript.given, transcript.describe, transcript.values, whole=True, is_eager=True
-            )
+            step = transcript.as_step(0, ())
             step.size = max(size_of(transcript.given) - size_of(transcript.values.values()), 0)
             self.add(step, None)
 

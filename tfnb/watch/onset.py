@@ -7,6 +7,7 @@ skips that step and halves the scale, which is no fault unless it goes on, or th
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -59,7 +60,7 @@ class Onset:
         """Whether weights that have just been read call for a search."""
         if self.cause is not None or self._awaited:
             return False
-        self._awaited = _count_nonfinite(weights) > (self._infinities or 0)
+        self._awaited = _count_nonfinite(weights.values()) > (self._infinities or 0)
         return self._awaited
 
     def suspects_loss(self) -> bool:
@@ -81,15 +82,11 @@ class Onset:
         self._awaited = False
         if self.cause is not None and not self.skips:
             return None
-        steps = [step for step in timeline.steps if self._searched <= step.index < until.index] + [
-            until
-        ] * including
-        if (
-            including
-            and self._streak
-            and (moment := _moment(timeline, until))
-            and self._has_not_moved(moment)
-        ):
+        steps = [step for step in timeline.steps if self._searched <= step.index < until.index]
+        if including:
+            steps.append(until)
+        moment = _moment(timeline, until) if including and self._streak else None
+        if self._streak and moment and self._has_not_moved(moment):
             steps = steps[-1:] if until.index > self._streak.last else []
             self._streak.last = max(self._streak.last, until.index - 1)
         found = None
@@ -104,10 +101,9 @@ class Onset:
         return found
 
     def _examine(self, moment: Moment, timeline: Timeline) -> Moment | None:
-        step, program = moment.step, moment.step.program
-        trained = [key for update in step.updates for key in update.variables]
+        step, program, trained = moment.step, moment.step.program, moment.step.trained
         if self._infinities is None:
-            self._infinities = _count_nonfinite({key: moment.values.get(key) for key in trained})
+            self._infinities = _count_nonfinite(map(moment.values.get, trained))
         losses = [share for shares in program.losses.values() for share in shares] or program.targets
         bad = _nonfinite(moment, [*losses, *program.gradients])
         in_loss = not bad.isdisjoint(losses) or not math.isfinite(step.loss or 0)
@@ -115,7 +111,7 @@ class Onset:
         if program.scaled and (bad or in_loss):
             return self._skipped(moment, losses, in_loss)
         self._streak, after = None, None if bad or in_loss else timeline.after(step, trained)
-        if not (bad or in_loss or (after and _count_nonfinite(after.values) > self._infinities)):
+        if not (bad or in_loss or (after and _count_nonfinite(after.values.values()) > self._infinities)):
             return None
         return moment if self._trace(moment, losses, after.values if after else {}) else None
 
@@ -148,13 +144,10 @@ class Onset:
     def _has_not_moved(self, moment: Moment) -> bool:
         """Then every step since the streak began was skipped, and none of them needs a look."""
         assert self._streak is not None
-        first, keys = (
-            self._streak.first.values,
-            (key for update in moment.step.updates for key in update.variables),
-        )
+        first = self._streak.first.values
         return all(
             key in first and key in moment.values and same(view_of(first[key]), view_of(moment.values[key]))
-            for key in keys
+            for key in moment.step.trained
         )
 
 
@@ -166,7 +159,7 @@ def _nonfinite(moment: Moment, tensors: list[Tensor]) -> set[Tensor]:
     found = set[Tensor]()
 
     def seen(tensor: Tensor, value: Value) -> None:
-        if _count_nonfinite({0: value}):
+        if _count_nonfinite([value]):
             found.add(tensor)
 
     with unrecorded():
@@ -174,6 +167,6 @@ def _nonfinite(moment: Moment, tensors: list[Tensor]) -> set[Tensor]:
     return found
 
 
-def _count_nonfinite(values: Values) -> int:
-    stats = (statistics(content_of(value)) for value in values.values() if value is not None)
+def _count_nonfinite(values: Iterable[Value]) -> int:
+    stats = (statistics(content_of(value)) for value in values if value is not None)
     return sum(one.nan + one.posinf + one.neginf for one in stats)

@@ -30,7 +30,7 @@ from tfnb.source.cells import locate
 from tfnb.source.stacks import is_users
 from tfnb.watch.plans import kind_of
 from tfnb.watch.sources.graphs import RESOURCE, GraphReader
-from tfnb.watch.step import FLOATS, Backward, LayerCall, Op, Program, Tensor, Value, Values
+from tfnb.watch.step import FLOATS, Backward, LayerCall, Op, Program, Step, Tensor, Update, Value, Values
 
 _SHAPING = {
     "Reshape",
@@ -148,6 +148,9 @@ class Transcript:
         self.values |= read_handles(
             {uid(one): one for one in handles if self.number_of(one) not in self.values}
         )
+
+    def as_step(self, number: int, updates: Sequence[Update]) -> Step:
+        return Step(number, updates, self.given, self.describe, self.values, whole=True, is_eager=True)
 
     def describe(self) -> Program:
         return self._program

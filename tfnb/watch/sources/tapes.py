@@ -104,9 +104,7 @@ class Tapes:
             if gradients:
                 backward = Backward([], None, {key: gradients[key] for key in keys})
                 transcript.backwards.append(backward.mapped(transcript.number_of))
-            step = _step_of(
-                transcript, self._recorder.clock.step or 0, [Update(keys, (), None, not gradients)]
-            )
+            step = transcript.as_step(self._recorder.clock.step or 0, [Update(keys, (), None, not gradients)])
             step.size = size_of(transcript.given)
             if self._watcher.stepping(step, transcript.handles, may_look=True, taped=False):
                 transcript.hold(list(transcript.handles.values()))
@@ -182,7 +180,7 @@ class Tapes:
             return self._watcher.python_failed(error)
         if isinstance(error, tf.errors.OutOfRangeError):  # The data has run out.
             return block.undo() if block.undo and block.step is None else None
-        step = _step_of(block.transcript, block.number, [])
+        step = block.transcript.as_step(block.number, [])
         return self._watcher.eager_step_failed(step, block.transcript.handles, error)
 
     def _differentiating(self, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -289,7 +287,7 @@ class Tapes:
         with self.paused():
             watcher.subjects.eager_step(update.variables)
             if (step := block.step) is None:
-                step = block.step = _step_of(transcript, block.number, [update])
+                step = block.step = transcript.as_step(block.number, [update])
                 frozen = (value for key, value in transcript.values.items() if key not in handles)
                 step.size = max(size_of(transcript.given) - size_of(frozen), 0)
                 block.is_due = watcher.stepping(step, transcript.handles, may_look=True)
@@ -323,12 +321,6 @@ class _Pass:
     outputs: dict[int, Any]  # Of layers, by the numbers of their calls.
     scaled: bool = False
     outer: Transcript | None = None  # Where ops went before.
-
-
-def _step_of(transcript: Transcript, number: int, updates: list[Update]) -> Step:
-    return Step(
-        number, updates, transcript.given, transcript.describe, transcript.values, whole=True, is_eager=True
-    )
 
 
 def stored(gradient: Any) -> Any:
