@@ -35,7 +35,7 @@ OUTPUT = np.random.default_rng(0).normal(size=(32, 100)).astype("float32")
 def train(maker):
     recorder = maker.recorder
     for step, loss in enumerate([2.0, np.nan]):
-        recorder.clock.announce()
+        recorder.clock.announce(recorder.clock.own())
         maker(x=step)
         recorder.report({"loss": np.float32(loss), "f1": np.ones(3)}, step, "train", 5.0)
         inner = {

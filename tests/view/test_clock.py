@@ -29,10 +29,10 @@ class Training:
 
     def step(self, prints=1, steps=1, **tensors):
         clock = self.recorder.clock
-        clock.announce()
+        first = clock.announce(clock.own())
         for _ in range(prints):
             self.print(**tensors)
-        clock.pause(clock.steps + steps - 1)
+        clock.end_call(clock.own(), first + steps - 1)
 
     def validate(self, batches=1, **tensors):
         self.recorder.clock.pause(phase="validation")

@@ -113,11 +113,11 @@ def test_both_reports_have_the_findings_then_the_loss_then_the_layers():
 def test_a_run_that_ends_in_nan_is_shown_at_the_step_where_that_began():
     watching = Watching(["a", "b"]).train(4)
     for step in range(4, 8):
-        watching.recorder.clock.announce()
+        watching.recorder.clock.announce(progress := watching.recorder.clock.own())
         outputs = np.full(SHAPE, 1.0 if step == 4 else np.nan), np.full(SHAPE, np.nan)
         seen = {info: {"output": one} for info, one in zip(watching.layers, outputs, strict=True)}
         watching.recorder.observe(seen, step)
-        watching.recorder.clock.pause(step + 1)
+        watching.recorder.clock.end_call(progress, step)
     recording = watching.finish(Finding("non-finite", "error", "NaN", 4, "b", origin=Origin("forward")))
     rows = parse(static_report(recording)).select(".tfnb-layers tr")
     assert words(rows[0].td) == "layer, at step 4"

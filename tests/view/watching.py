@@ -31,13 +31,13 @@ class Watching:
         recorder, batch = self.recorder, batch or {"inputs": np.eye(4), "labels": np.arange(4)}
         batch = {name + self.suffix: part for name, part in batch.items()}
         for step in range(self.steps, self.steps + steps):
-            recorder.clock.announce()
+            recorder.clock.announce(recorder.clock.own())
             recorder.report({"loss" + self.suffix: np.float32(1 / (1 + step))}, step, "train", 0.0)
             if step % 2 == 0:
                 recorder.report(batch, step, "train", 0.0)
                 recorder.observe({info: self._seen(n, step) for n, info in enumerate(self.layers)}, step)
                 recorder.print("", [leaf for info in self.layers for leaf in self._kernel(info.path, step)])
-            recorder.clock.pause(step + 1)
+            recorder.clock.end_call(recorder.clock.own(), step)
         self.steps += steps
         return self
 

@@ -65,14 +65,11 @@ class LoopListener(Protocol):
     def fit_began(self, params: Mapping[str, Any]) -> None:
         """A `fit` begins. `params` are those that Keras gives its callbacks."""
 
-    def calling(self, model: KerasModel, fitting: bool) -> Any:
-        """The training function is about to be called, by `fit` or else by `train_on_batch`."""
+    def calling(self, model: KerasModel, fitting: bool) -> Callable[[Any], Any] | None:
+        """The training function is about to be called, by `fit` or else by `train_on_batch`.
 
-    def returned(self, call: Any, logs: Any) -> None:
-        """That call has returned. `call` is what `calling` gave."""
-
-    def raised(self) -> None:
-        """That call has raised."""
+        The returned function is given the logs, and gives them back. If the call raises, it is dropped unused.
+        """
 
     def evaluation_began(self, model: KerasModel, phase: Phase) -> Callable[[bool], None] | None:
         """Validation, `evaluate` or `predict` begins.
@@ -274,34 +271,10 @@ class _LoopHooks:
         return on_epoch_end
 
 
-class _Stage:
+class _Stage(partial[Any]):
     """`x @ _Stage(f)` is `f(x)` with no Python frame between, so `reduce` can chain functions unseen."""
 
-    __rmatmul__ = property(operator.attrgetter("function"))
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
-
-
-class _CallNotifier:
-    """Tells the listener before and after one call of the training function, as a stage on either side."""
-
-    __slots__ = ("_call", "_fitting", "_listener", "_model", "_passes")
-
-    def __init__(self, listener: LoopListener, model: KerasModel, fitting: bool) -> None:
-        self._listener, self._model, self._fitting, self._passes = listener, model, fitting, 0
-
-    def __rmatmul__(self, passing: Any) -> Any:
-        self._passes += 1
-        if self._passes == 1:
-            self._call = self._listener.calling(self._model, self._fitting)
-        else:
-            self._listener.returned(self._call, passing)
-        return passing
-
-    def __del__(self) -> None:
-        if self._passes < 2:
-            self._listener.raised()
+    __rmatmul__ = partial.__call__
 
 
 class _Method:
@@ -326,10 +299,12 @@ class _TrainFunction:
         if model is None:
             return self
         function, caller = self._stored(model), sys._getframe(1)
-        if caller.f_code.co_name not in _LOOPS or not _is_keras(caller) or not (listener := self._listener()):
+        loop = caller.f_code.co_name
+        if loop not in _LOOPS or not _is_keras(caller) or not (listener := self._listener()):
             return function
-        turn = _CallNotifier(listener, model, fitting=caller.f_code.co_name == "fit")
-        return partial(reduce, operator.matmul, (turn, _Stage(function), turn))
+        if (returned := listener.calling(model, loop == "fit")) is None:
+            return function
+        return partial(reduce, operator.matmul, (_Stage(function), _Stage(returned)))
 
     def __set__(self, model: KerasModel, function: Any) -> None:
         model.__dict__["train_function"] = function

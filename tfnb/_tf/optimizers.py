@@ -5,7 +5,6 @@ The results are tensors, which can stay on their device until a batch of them is
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfnb._tf.aliases import ConcreteFunction, Handle, KerasModel, KerasOptimizer, RateSchedule, TfVariable
+from tfnb._tf.devices import set_aside
 from tfnb._tf.frames import instances
 from tfnb._tf.functions import op_signature
 from tfnb._tf.variables import Key, handle_of, keras_classes, key_of, read_handle, read_handles, unwrap
@@ -51,28 +51,31 @@ class OptimizerSettings:
         self.optimizer = optimizer
         self._inner: KerasOptimizer = getattr(optimizer, "inner_optimizer", optimizer)
         self.names: tuple[str, ...] = ()
+        self.has_stepped = False
         self._read = read
         self._parts = getattr(self._inner, "_inner_optimizers", [self._inner])
-        self._rates: list[Any] = []
-        self._readers: list[Callable[[], Any]] = []
-        self._has_stepped = False
+        self._readers: list[
+            tuple[KerasOptimizer, Any, Callable[[], Any]]
+        ] = []  # Each with its part and rate.
+        self._look_up()
 
-    def read(self) -> list[Any]:
+    def read(self) -> tuple[Any, ...]:
         """The value for each of `names`: a tensor, a number, None, or a `Scheduled` rate."""
-        rates = list(map(_rate_of, self._parts))
-        if len(rates) != len(self._rates) or not all(map(operator.is_, rates, self._rates)):
-            self._look_up(rates)
-        return [read() for read in self._readers]
+        values: tuple[Any, ...] = ()
+        for part, rate, read in self._readers:
+            if part is not None and _rate_of(part) is not rate:
+                self._look_up()
+                return self.read()
+            values += (read(),)
+        return values
 
-    def has_stepped(self) -> bool:
+    def check_stepped(self) -> bool:
         """False for an optimizer that gets no gradients, like the one that a bare `compile()` gives a GAN."""
-        self._has_stepped = self._has_stepped or getattr(
-            self._inner, "built", getattr(self._inner, "_built", True)
-        )
-        return self._has_stepped
+        self.has_stepped = getattr(self._inner, "built", getattr(self._inner, "_built", True))
+        return self.has_stepped
 
-    def _look_up(self, rates: list[Any]) -> None:
-        self._rates, self._readers = rates, list(map(self._reader, self._parts, rates))
+    def _look_up(self) -> None:
+        self._readers = [(part, rate := _rate_of(part), self._reader(part, rate)) for part in self._parts]
         self.names = ("learning_rate",)
         if self._inner not in self._parts:
             own = [part.name for part in self._parts]
@@ -82,7 +85,7 @@ class OptimizerSettings:
             )
         if self._inner is not self.optimizer or getattr(self._inner, "loss_scale_factor", None):
             self.names += ("loss_scale",)
-            self._readers.append(self._loss_scale)
+            self._readers.append((None, None, lambda: set_aside([self._loss_scale()])[0]))
 
     def _reader(self, optimizer: KerasOptimizer, rate: Any) -> Callable[[], Any]:
         if callable(rate):  # A plain function has no step to be given.
@@ -127,6 +130,11 @@ def steps_per_call(model: KerasModel) -> int:
     """A model's `steps_per_execution`. `tf_keras` lowers that variable for the last call of an epoch."""
     steps = getattr(model, "steps_per_execution", None)
     return steps if type(steps) is int else 1 if steps is None else int(_now(steps))
+
+
+def takes_several_steps(model: KerasModel) -> bool:
+    """Whether some call of the `fit` that is beginning may take more than one step."""
+    return steps_per_call(model) > 1 or getattr(model, "autotune_steps_per_execution", False)
 
 
 def is_pure(function: ConcreteFunction) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` adds enums, at 2% of a small step.
-import math
 import re
 import sys
 import threading
@@ -129,7 +128,7 @@ def size_of(values: Iterable[Any]) -> int:
     size = 0
     for value in values:
         if type(value) is eager.EagerTensor:
-            size += math.prod(value._shape_tuple()) * _item_size(value._datatype_enum())
+            size += value._num_elements() * _item_size(value._datatype_enum())
         elif value is not None:
             size += value.nbytes
     return size
@@ -204,7 +203,7 @@ class Uninterrupted:
 
     def __enter__(self) -> None:
         self._frame, self._handler = None, signal.getsignal(signal.SIGINT)
-        if callable(self._handler) and threading.current_thread() is threading.main_thread():
+        if callable(self._handler) and threading.get_ident() == threading.main_thread().ident:
             signal.signal(signal.SIGINT, self._caught)
         else:
             self._handler = None

@@ -64,11 +64,16 @@ class Clock:
             self._moved = progress = self._threads.progress = Progress(latest=self._moved.latest)
         return progress  # type: ignore[no-any-return]
 
-    def announce(self) -> int:
-        """Keras is about to call its training function, for one step or several."""
-        progress = self.own()
-        progress.announced = True
+    def announce(self, progress: Progress) -> int:
+        """Keras is about to call its training function on this thread, for one step or several."""
+        self._moved, progress.announced = progress, True
         return self._begin(progress)
+
+    def end_call(self, progress: Progress, last: int) -> None:
+        """That call has returned, after the step `last`."""
+        with self._lock:
+            self.steps, progress.latest = max(self.steps, last + 1), last
+        self._moved, progress.step, progress.phase, progress.announced = progress, None, None, False
 
     def enter(self, part: Hashable, progress: Progress) -> int:
         """A part of a step begins, such as a GAN's critic. One that comes round again begins a new step."""
@@ -89,12 +94,9 @@ class Clock:
 
         return go_back
 
-    def pause(self, steps: int = 0, phase: Phase | None = None) -> None:
-        """No training step is under way, and this thread has taken those before step `steps`."""
+    def pause(self, phase: Phase | None = None) -> None:
+        """No training step is under way on this thread."""
         progress = self.own()
-        if steps:
-            with self._lock:
-                self.steps, progress.latest = max(self.steps, steps), steps - 1
         progress.step, progress.phase, progress.announced = progress.latest if phase else None, phase, False
 
     def retract(self) -> None:

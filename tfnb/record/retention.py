@@ -28,8 +28,8 @@ def value_bytes(value: Array | None) -> int:
     return value.nbytes + (sum(map(sys.getsizeof, value.flat)) if value.dtype.hasobject else 0)
 
 
-def _weight(record: Record) -> int:
-    if type(record) is NumberRecord:
+def _weight(record: Record | NumberRecord) -> int:
+    if isinstance(record, NumberRecord):
         return NUMBER_BYTES
     return RECORD_BYTES + value_bytes(record.value) + (record.sketch.nbytes if record.sketch else 0)
 
@@ -63,7 +63,7 @@ class SeriesStore:
             self.drop_value(previous)
         self._arrivals += 1
 
-    def extend(self, records: Sequence[NumberRecord]) -> None:
+    def extend(self, records: Sequence[Record]) -> None:
         self.series._records += records
         self.bytes += NUMBER_BYTES * len(records)
         self._arrivals += len(records)
@@ -119,7 +119,7 @@ class Retention:
         store.append(record)
         return self._grow(store.bytes - before)
 
-    def keep_numbers(self, series: Series, records: Sequence[NumberRecord]) -> bool:
+    def keep_numbers(self, series: Series, records: Sequence[Record]) -> bool:
         """As `keep`, for many finite scalars, which need no check for NaN or for their size."""
         self._store_of(series).extend(records)
         return self._grow(NUMBER_BYTES * len(records))

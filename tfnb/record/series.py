@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, overload
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,7 +22,7 @@ Shape = tuple[int | None, ...]
 
 
 @dataclass(slots=True, eq=False)
-class Record:
+class Record(metaclass=ABCMeta):
     """One print of one tensor.
 
     For a sparse or ragged tensor, `shape` is the tensor's (`None` for a ragged axis), and `value` and
@@ -57,26 +59,37 @@ class Record:
         return self.sketch.histogram(buckets, range)
 
 
-class NumberRecord(Record):
-    """A finite float32 of the history. Each training step has several, so it is one object and not three."""
+@Record.register
+class NumberRecord(msgspec.Struct, eq=False, gc=False):
+    """A `Record` of a finite float32 in the history.
 
-    __slots__ = ("number",)
+    Each training step has several, so it is one object and not three, which the cycle collector ignores.
+    """
+
+    index: int
+    step: int
+    number: float
+    time: float
+    tick: int
+    phase: Phase
+
     shape, dtype, hash, sketch, counters = (), "float32", None, None, ()
+    histogram, __repr__ = Record.histogram, Record.__repr__
 
-    def __init__(self, index: int, step: int, number: float, time: float, tick: int, phase: Phase) -> None:
-        self.index, self.number, self.time, self.tick, self.phase = index, number, time, tick, phase
-        self.step = self.train_step = step
+    @property
+    def train_step(self) -> int:
+        return self.step
 
     @property
     def mean(self) -> float:
         return self.number
 
     @property
-    def stats(self) -> Stats:  # type: ignore[override]
+    def stats(self) -> Stats:
         return stats_of_number(self.number)
 
     @property
-    def value(self) -> Array:  # type: ignore[override]
+    def value(self) -> Array:
         return np.array(self.number, np.float32)
 
 

@@ -13,9 +13,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import tensorflow as tf
 
@@ -61,15 +61,31 @@ class FunctionCall:
 
     function: TwinnedFunction
     inputs: list[TfTensor]
+    count: int  # Of the original's results.
     setting: functions.CallSetting
     watched: bool = False  # It is to run with the function's `step_taps`.
     twin: Twin | None = None  # What ran, if the original did not.
     results: Sequence[TfTensor] = ()  # Including the twin's further results.
 
 
-Ended = Callable[[BaseException | None], None]
-# It raises only for `--stop`, and the function that it returns never raises.
-Observer = Callable[[FunctionCall], Ended | None]
+class Routine(Protocol):
+    """Follows a function's calls for as long as they are alike. It raises only for `--stop`.
+
+    Each step empties the processor's caches, so a line of Python between two steps takes about a microsecond.
+    A routine leaves out whatever the first call has settled.
+    """
+
+    def begin(self, inputs: Sequence[TfTensor]) -> bool:
+        """A call is about to run. False if its observer has to see it afresh."""
+
+    def end(self, results: Sequence[TfTensor]) -> None: ...
+
+    def fail(self, error: BaseException) -> None: ...
+
+
+# It never raises. It may give a routine for the calls that follow.
+Ended = Callable[[BaseException | None], Routine | None]
+Observer = Callable[[FunctionCall], Ended | None]  # It raises only for `--stop`.
 
 
 class Functions:
@@ -100,10 +116,12 @@ class Functions:
     def observed_by(self, observer: Observer) -> Iterator[None]:
         """Tell `observer` of each call within the block."""
         self._observers.append(observer)
+        self.twins.routines.clear()
         try:
             yield
         finally:
             self._observers.remove(observer)
+            self.twins.routines.clear()
 
     def may_watch(self, call: FunctionCall) -> bool:
         """Whether a twin with `step_taps` would give the program the very numbers that it gets without."""
@@ -135,22 +153,27 @@ class Functions:
         return twin
 
     def _twin_for_dataset(self, recorder: Recorder, function: TwinnedFunction) -> Twin:
-        return self._twin_of(recorder, FunctionCall(function, [], functions.setting()))
+        return self._twin_of(recorder, FunctionCall(function, [], 0, functions.setting()))
 
     def _calling(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        known, observers = self.twins.functions, self._observers
+        known, routines, observers = self.twins.functions, self.twins.routines, self._observers
 
         def call_function(runtime: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
             function = known.get(name)
             try:
                 if function is not None and function.quiet and not (observers or function.seeded):
                     return original(runtime, name, tensor_inputs, num_outputs)
+                if (
+                    routines
+                    and (results := self._repeat(name, partial(original, runtime), tensor_inputs)) is not None
+                ):
+                    return results[:num_outputs] or None
                 if (function is None or self._broken) and (function := self._registered(name)) is None:
                     return original(runtime, name, tensor_inputs, num_outputs)
                 if (setting := self._setting(function)) is None:
                     return original(runtime, name, tensor_inputs, num_outputs)
-                call = FunctionCall(function, list(tensor_inputs), setting)
-                (self._observed if observers else self._run)(call, partial(original, runtime), num_outputs)
+                call = FunctionCall(function, list(tensor_inputs), num_outputs, setting)
+                (self._observed if observers else self._run)(call, partial(original, runtime))
             except tf.errors.OpError as error:
                 _disguise(error)
                 raise
@@ -163,7 +186,7 @@ class Functions:
 
         return call_function
 
-    def _observed(self, call: FunctionCall, run: Callable[..., Any], count: int) -> None:
+    def _observed(self, call: FunctionCall, run: Callable[..., Any]) -> None:
         """Run a call and tell the observers.
 
         An interrupt is put off, or it would make them miscount the step.
@@ -171,23 +194,59 @@ class Functions:
         with Uninterrupted():
             waiting = [ended for observer in self._observers[:] if (ended := observer(call))]
             try:
-                self._run(call, run, count)
+                self._run(call, run)
             except BaseException as error:
                 for ended in waiting:
                     ended(error)
                 raise
-            for ended in waiting:
-                ended(None)
+            routines = [ended(None) for ended in waiting]
+        function = call.function
+        if (
+            any(routines)
+            and len(self._observers) == 1
+            and not (function.dataset_inputs or function.may_return_taps)
+        ):
+            bare = replace(call, inputs=[], results=())
+            self.twins.routines[function.name.encode()] = routines[0], bare, self._sink.recorder
 
-    def _run(self, call: FunctionCall, run: Callable[..., Any], count: int) -> None:
-        name, device = call.function.name.encode(), call.setting.device
+    def _repeat(
+        self, name: bytes, run: Callable[..., Any], inputs: list[TfTensor]
+    ) -> Sequence[TfTensor] | None:
+        """Run a call as the function's last was run. None if something has changed since."""
+        if (latest := self.twins.routines.pop(name, None)) is None:  # No other thread can have it meanwhile.
+            return None
+        routine, call, recorder = latest
+        if recorder is not self._sink.recorder or functions.setting() is not call.setting:
+            return None
+        if call.function.seeded and not self._has_drawn(call.function):
+            return None
+        with Uninterrupted():
+            if not routine.begin(inputs):
+                return None
+            try:
+                twin, results = self._run_twin(call, call.twin, inputs, run)
+            except BaseException as error:
+                routine.fail(error)
+                raise
+            routine.end(results)
+        if twin is call.twin:
+            self.twins.routines[name] = latest
+        return results
+
+    def _run(self, call: FunctionCall, run: Callable[..., Any]) -> None:
         twin, inputs = self._choose(call)
         if twin is not None and twin.unverified:
             check_ahead(twin)
+        call.twin, call.results = self._run_twin(call, twin, inputs, run)
+
+    def _run_twin(
+        self, call: FunctionCall, twin: Twin | None, inputs: list[TfTensor], run: Callable[..., Any]
+    ) -> tuple[Twin | None, Sequence[TfTensor]]:
+        """Gives what has run, which is another twin if XLA refuses this one, and the results."""
+        name, count, device = call.function.name, call.count, call.setting.device
         if twin is None or not twin.refusal:
             try:
-                call.twin, call.results = twin, _call(run, name, twin, inputs, count, device)
-                return
+                return twin, _call(run, name, twin, inputs, count, device)
             except tf.errors.OpError as error:
                 if twin is None or not (twin.bare or never_started(error)):
                     raise
@@ -195,15 +254,16 @@ class Functions:
         else:
             refusal = twin.refusal
         # Outside the handler, so that an error has no other as its context.
-        call.twin = self._second_choice(call, inputs)
-        call.results = _call(run, name, call.twin, inputs, count, device)
+        second = self._second_choice(call, inputs)
+        results = _call(run, name, second, inputs, count, device)
         twin.refusal = refusal  # Had the second failed too, the fault would have been the program's own.
         if (recorder := self._sink.recorder) is not None:
-            call.twin.announce(recorder)
+            second.announce(recorder)
             if refusal is tf.errors.ResourceExhaustedError:
                 recorder.notice("out-of-memory", _NO_MEMORY, nearest())
-            elif not call.twin.uncompiled:
+            elif not second.uncompiled:
                 recorder.notice("xla-checks-dropped", _REFUSED, nearest())
+        return second, results
 
     def _second_choice(self, call: FunctionCall, inputs: Sequence[TfTensor]) -> Twin:
         """What to call when XLA has refused a twin, or had no memory for it."""
@@ -300,15 +360,15 @@ class Functions:
 
 
 def _call(
-    run: Callable[..., Any], name: bytes, twin: Twin | None, inputs: list[TfTensor], count: int, device: str
+    run: Callable[..., Any], name: str, twin: Twin | None, inputs: list[TfTensor], count: int, device: str
 ) -> list[TfTensor]:
     """The `count` results of a function, from its twin if it has one, and then the twin's further ones."""
     if twin is None or not twin.names:
-        return run(name, inputs, count) or []
+        return run(name.encode(), inputs, count) or []
     if device:  # A device that compiles every function would compile the twin's callbacks too.
         with tf.device(None):
             return _call(run, name, twin, inputs, count, "")
-    return run(twin.names[name.decode()].encode(), inputs, count + twin.further_results) or []
+    return run(twin.names[name].encode(), inputs, count + twin.further_results) or []
 
 
 def _call_drawing_twin(
@@ -318,7 +378,7 @@ def _call_drawing_twin(
     twin = function.drawing_twin() if sink.recorder is None else None
     try:
         run, device = functions.runtime().call_function, functions.compiling_device()
-        return _call(run, name, twin, inputs, num_outputs, device)[:num_outputs] or None
+        return _call(run, name.decode(), twin, inputs, num_outputs, device)[:num_outputs] or None
     except tf.errors.OpError as error:
         _disguise(error)
         raise

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import partial, wraps
 from itertools import count, groupby
 from operator import itemgetter
+from types import MethodType
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -33,6 +34,7 @@ from tfnb.runtimes.schedules import Schedules
 from tfnb.stats import stats_of
 from tfnb.stats.arrays import Array
 
+_DOING = "following Keras"
 _PENDING_SECONDS = 0.2
 _UNCHECKED_MODELS = 4  # So many are kept alive until their weights have been looked at.
 
@@ -51,7 +53,7 @@ class LoopObserver(Protocol):
     def training_ended(self, model: KerasModel, fitting: bool) -> None: ...
 
     def setting(self, handle: Handle, dtype: DType) -> Any:
-        """As `read_handle`, for a variable that is read at each step and seldom written."""
+        """A variable's value, set aside. It is read at each step, and seldom written."""
 
     def evaluation_began(self, model: KerasModel, phase: Phase) -> None: ...
 
@@ -81,10 +83,12 @@ class _RunningLoop:
     optimizer: optimizers.OptimizerSettings
     progress: Progress
     known: _TrainedModel
+    may_take_several: bool  # Steps in one call.
+    call: weakref.ref[Any] | None = None  # While a call runs, to what Keras drops if it raises.
     first_step: int = 0
     most_steps: int = 1
     iterations: Any = None
-    settings: Sequence[Any] = ()
+    settings: tuple[Any, ...] = ()
 
 
 def _guarded(
@@ -95,7 +99,7 @@ def _guarded(
         try:
             return method(follower, *args, **kwargs)
         except Exception as error:
-            follower.recorder.fault("following Keras", error)
+            follower.recorder.fault(_DOING, error)
             return None
 
     return guarded
@@ -122,50 +126,19 @@ class LoopFollower:
         self._note_last_step(epochs_done=0)
 
     @_guarded
-    def calling(self, model: KerasModel, fitting: bool) -> _RunningLoop:
+    def calling(self, model: KerasModel, fitting: bool) -> Callable[[Any], Any]:
         optimizer, loop = getattr(model, "optimizer", None), self._fitting.get(threading.get_ident())
         if not (fitting and loop and loop.model() is model and loop.optimizer.optimizer is optimizer):
             loop = self._begin(model, optimizer, fitting)
-        loop.first_step, loop.settings = self.recorder.clock.announce(), loop.optimizer.read()
-        loop.most_steps = optimizers.steps_per_call(model) if fitting else 1
-        loop.iterations = optimizers.iterations(optimizer) if loop.most_steps > 1 else None
-        return loop
-
-    @_guarded
-    def returned(self, loop: _RunningLoop | None, logs: Any) -> None:
-        if loop is None:
-            return self.recorder.clock.pause()
-        step, model = loop.progress.latest or 0, loop.model()
-        if loop.most_steps > 1 and step == loop.first_step:  # Otherwise `--watch` has seen each step.
-            step += _steps_taken(loop) - 1
-        self.recorder.clock.pause(step + 1)
-        known = loop.known
-        known.latest, now = step, time.time()
-        logs = logs if type(logs) is dict or isinstance(logs, Mapping) else {}
-        names, values = tuple(logs), [*logs.values()]
-        if loop.optimizer.has_stepped():
-            if step == loop.first_step:
-                names += loop.optimizer.names
-                values += loop.settings
-            else:  # The settings are those of the call's first step, and the logs those of its last.
-                heading: _Heading = loop.optimizer.names, known.suffix, "train"
-                self._pending.append((heading, set_aside(loop.settings), loop.first_step, now))
-        self._pending.append(((names, known.suffix, "train"), set_aside(values), step, now))
-        if not loop.fitting or now >= self._due:
-            self._flush()
-        if self._observer is None:
-            self._unchecked[model] = None
-            if len(self._unchecked) > _UNCHECKED_MODELS:
-                self._check_weights(next(iter(self._unchecked)))
-        elif not loop.fitting:
-            self._observer.training_ended(model, fitting=False)
-        return None
-
-    @_guarded
-    def raised(self) -> None:
-        self._fitting.pop(threading.get_ident(), None)
-        self.recorder.clock.retract()
-        self._flush()
+        loop.settings = loop.optimizer.read()
+        if loop.may_take_several:
+            loop.most_steps, loop.iterations = (
+                optimizers.steps_per_call(model),
+                optimizers.iterations(optimizer),
+            )
+        loop.first_step = self.recorder.clock.announce(loop.progress)
+        loop.call = weakref.ref(returned := MethodType(self._returned, loop), self._raised)
+        return returned
 
     @_guarded
     def evaluation_began(self, model: KerasModel, phase: Phase) -> Callable[[bool], None]:
@@ -205,6 +178,40 @@ class LoopFollower:
         for model in list(self._unchecked):
             self._check_weights(model)
 
+    def _returned(self, loop: _RunningLoop, logs: _T) -> _T:
+        """Put aside what a call has given. It must be fast, since it runs at every step."""
+        try:
+            loop.call, step, now = None, loop.progress.latest or 0, time.time()
+            if loop.most_steps > 1 and step == loop.first_step:  # Otherwise `--watch` has seen each step.
+                step += _steps_taken(loop) - 1
+            self.recorder.clock.end_call(loop.progress, step)
+            known, optimizer = loop.known, loop.optimizer
+            known.latest = step
+            given: Mapping[Any, Any] = logs if type(logs) is dict or isinstance(logs, Mapping) else {}
+            names, values = tuple(given), set_aside(given.values())
+            if optimizer.has_stepped or optimizer.check_stepped():
+                if step == loop.first_step:
+                    names, values = names + optimizer.names, values + loop.settings
+                else:  # The settings are those of the call's first step, and the logs those of its last.
+                    heading: _Heading = optimizer.names, known.suffix, "train"
+                    self._pending.append((heading, loop.settings, loop.first_step, now))
+            self._pending.append(((names, known.suffix, "train"), values, step, now))
+            if now >= self._due or not loop.fitting:
+                self._flush()
+            if self._observer is None:
+                self._check_later(loop.model())
+            elif not loop.fitting:
+                self._observer.training_ended(loop.model(), fitting=False)
+        except Exception as error:
+            self.recorder.fault(_DOING, error)
+        return logs
+
+    @_guarded
+    def _raised(self, call: object) -> None:
+        self._fitting.pop(threading.get_ident(), None)
+        self.recorder.clock.retract()
+        self._flush()
+
     @_guarded
     def _evaluation_ended(self, phase: Phase, outer: Phase | None, completed: bool) -> None:
         """An evaluation has ended.
@@ -217,11 +224,10 @@ class LoopFollower:
             self.recorder.clock.pause(phase=outer)
 
     def _begin(self, model: KerasModel, optimizer: KerasOptimizer, fitting: bool) -> _RunningLoop:
-        read = read_handle if self._observer is None else self._observer.setting
+        read = _setting if self._observer is None else self._observer.setting
         settings = optimizers.OptimizerSettings(optimizer, read)
-        loop = _RunningLoop(
-            weakref.ref(model), fitting, settings, self.recorder.clock.own(), self._known(model)
-        )
+        progress, several = self.recorder.clock.own(), fitting and optimizers.takes_several_steps(model)
+        loop = _RunningLoop(weakref.ref(model), fitting, settings, progress, self._known(model), several)
         if fitting:
             self._fitting[threading.get_ident()] = loop
         if self._observer is not None:
@@ -258,6 +264,11 @@ class LoopFollower:
         ):
             self.recorder.find("non-finite", found, unless_known=True)
 
+    def _check_later(self, model: KerasModel) -> None:
+        self._unchecked[model] = None
+        if len(self._unchecked) > _UNCHECKED_MODELS:
+            self._check_weights(next(iter(self._unchecked)))
+
     def _check_weights(self, model: KerasModel) -> None:
         del self._unchecked[model]
         if "non-finite" not in self.recorder.recording.findings:
@@ -265,6 +276,10 @@ class LoopFollower:
             if count := sum(map(_is_nonfinite, weights)):
                 found = nonfinite.in_weights(count, len(weights), self._models[model].latest)
                 self.recorder.find("non-finite", found, unless_known=True)
+
+
+def _setting(handle: Handle, dtype: DType) -> Any:
+    return set_aside([read_handle(handle, dtype)])[0]
 
 
 def _steps_taken(loop: _RunningLoop) -> int:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
+import msgspec
 import tensorflow as tf
 
 from tfnb._tf.devices import on_host
@@ -273,15 +274,14 @@ class Rerun(NamedTuple):
     attributes: tuple[Any, ...]
 
 
-@dataclass(eq=False, slots=True)
-class Step:
+class Step(msgspec.Struct, eq=False):
     """One run of a program."""
 
     number: int  # By the recorder's clock. Outside training, that of the last training step.
     updates: Sequence[Update]
     given: list[Value]
     describe: Callable[[], Program]  # An eager step is written out only when that is wanted.
-    values: Values = field(default_factory=dict)  # Variables as they were before it.
+    values: Values = {}  # Variables as they were before it.
     whole: bool = False  # `values` are all that a copy needs. Otherwise they are what has changed unseen.
     is_eager: bool = False
     phase: Phase = "train"

@@ -11,9 +11,11 @@ import copy
 import math
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import dropwhile
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from tfnb._tf.aliases import AtomicFunction, Handle
 from tfnb._tf.devices import accelerators, fresh_handle, on_host, peak_bytes
@@ -65,6 +67,7 @@ class Timeline:
         self.function: AtomicFunction = None  # The latest that can take a copy forward. It is only held.
         self.stale: set[Key] = set()  # Written by something else since the latest step.
         self.budget = 0  # The bytes that it may keep alive, though it always keeps one snapshot.
+        self.is_stretched = False  # Enough steps or bytes have built up for the next checkpoint.
         self._binding: Binding | None = None  # That of the latest step, if a copy can go on from it.
         self._known: set[Key] = set()  # The variables that a copy would have by now.
         self._stretch = self._stretch_bytes = 0  # Steps and bytes since the latest checkpoint.
@@ -74,21 +77,17 @@ class Timeline:
         self._host_copies: Values = {}  # Of an accelerator's variables, valid until they are written.
         self._cursor: tuple[int, dict[Key, CopyVariable], bool] | None = None
 
-    @property
-    def is_stretched(self) -> bool:
-        """Whether enough steps or bytes have built up for the next checkpoint."""
-        return self._stretch >= self._interval or 2 * self._stretch_bytes > self.budget
-
     def add(self, step: Step, binding: Binding | None, snapshot: bool) -> None:
         """Take in a step that is about to run. One that is `whole` by itself has no `binding`."""
         step.index, self.count = self.count, self.count + 1
-        if binding is None:
-            self._stretch_bytes += step.size
-        else:
+        if binding and (snapshot or self.stale or self._self_contained or binding is not self._binding):
             self._read_variables(step, binding, snapshot)
+        else:
+            self._stretch_bytes += step.size
         if accelerators():
             self._spare_device(step, binding)
         self._binding, self._stretch = binding, self._stretch + 1
+        self.is_stretched = self._stretch >= self._interval or 2 * self._stretch_bytes > self.budget
         self.steps.append(step)
 
     def checkpoint(self, is_end_known: bool) -> None:
@@ -240,11 +239,9 @@ class Timeline:
             step.size += self._snapshot_bytes
             self._stretch_bytes += step.size - (0 if self._stretch else self._snapshot_bytes)
         else:
-            if self.stale or binding is not self._binding:
-                unknown = binding.handles.keys() - self._known
-                step.values = self.read(unknown | (self.stale & self._known))
-                step.size += size_of(step.values.values())
-                self._known.update(step.values)
+            step.values = self.read((binding.handles.keys() - self._known) | (self.stale & self._known))
+            step.size += size_of(step.values.values())
+            self._known.update(step.values)
             self._stretch_bytes += step.size
         while self.stale:
             self._host_copies.pop(self.stale.pop(), None)

@@ -96,6 +96,7 @@ class Watcher:
         self._differentiated: set[Key] = set()
         self._trainings: dict[TrainedGroup, Training] = {}  # The latest to begin is last.
         self._latest: _FinishedTraining | None = None  # The latest of the trainings that are over.
+        self._stepped: tuple[Binding | None, Training | None] = None, None  # Of the latest traced step.
         self._noticed: set[tuple[TrainedGroup, Code]] = set()
         self._lock, self._hooks = threading.RLock(), ExitStack()
         self.hears_writes: bool | None = None  # None until that is needed.
@@ -165,17 +166,13 @@ class Watcher:
         self, step: Step, on: Binding | Mapping[Key, Handle], may_look: bool, taped: bool = True
     ) -> bool:
         """A training step is about to change its weights. Tells whether it will be sampled."""
-        group = self.group_of(step.updates[0], step.number, taped)
-        if (training := self._trainings.get(group)) is None:
-            training = self._start(group, may_look)
-        if isinstance(on, Binding):
-            if self.hears_writes is None:
-                self.hears_writes = False
-                with optional("writes to variables", _BLIND_TO_WRITES):
-                    self._hooks.enter_context(on_writes(self._written_eagerly))
-                    self.hears_writes = True
-            if len(self._trainings) > 1 or not on.written.isdisjoint(self.loops.settings):
-                self.written(on.written, other_than=training)
+        binding, training = self._stepped
+        if on is not binding or training is None:
+            training = self._training_for(step, on, may_look, taped)
+        if type(on) is Binding and (
+            len(self._trainings) > 1 or not on.written.isdisjoint(self.loops.settings)
+        ):
+            self.written(on.written, other_than=training)
         try:
             return training.begin(step, on, may_look)
         except (tf.errors.ResourceExhaustedError, MemoryError) as error:
@@ -320,6 +317,20 @@ class Watcher:
             self._noticed.add((group, code))
             self.recorder.notice(code, message, group.source)
 
+    def _training_for(
+        self, step: Step, on: Binding | Mapping[Key, Handle], may_look: bool, taped: bool
+    ) -> Training:
+        group = self.group_of(step.updates[0], step.number, taped)
+        training = self._trainings.get(group) or self._start(group, may_look)
+        if isinstance(on, Binding):
+            self._stepped = on, training
+            if self.hears_writes is None:
+                self.hears_writes = False
+                with optional("writes to variables", _BLIND_TO_WRITES):
+                    self._hooks.enter_context(on_writes(self._written_eagerly))
+                    self.hears_writes = True
+        return training
+
     def _start(self, group: TrainedGroup, may_look: bool) -> Training:
         with self._lock:
             self._name(group)
@@ -385,6 +396,7 @@ class Watcher:
                 self._latest = _FinishedTraining(
                     last.group.last_step, last.data.examiner, last.start.experimenter()
                 )
+        self._stepped = None, None
         for training in trainings:
             del self._trainings[training.group]
             training.timeline.close()

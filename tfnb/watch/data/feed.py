@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from tfnb._tf.steps import array_of
 from tfnb.diagnose.findings.anatomy import LossInputs
@@ -48,7 +49,9 @@ class Feed:
             None if tensor in reads else value
             for tensor, value in zip(program.given, step.given, strict=False)
         ]
-        bare = replace(step, given=kept, describe=lambda: program, values={}, after=None, counted=None)
+        bare = structs.replace(
+            step, given=kept, describe=lambda: program, values={}, after=None, counted=None
+        )
         bare.move_to_host()
         return cls(bare, list(batch), list(batch.values()))
 
@@ -86,7 +89,7 @@ class Feed:
         given, weights = self.step.given[:], np.ones(len(arrays[0]))
         for place, array, own in zip(self.places, [*arrays, weights], self.batch, strict=False):
             given[place] = conformed(array, own)
-        return replace(
+        return structs.replace(
             self.step, given=given, describe=self.step.describe if program is None else lambda: program
         )
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfnb._tf.aliases import Handle, NodeProto, TfTensor
 from tfnb._tf.functions import compiling_device, runtime
+from tfnb._tf.steps import size_of
 from tfnb._tf.variables import Key, uid, variable_dtype
 from tfnb.graph import view
 from tfnb.graph.library import Library, Notes
@@ -21,7 +22,7 @@ from tfnb.watch.sources.graphs import BackwardNote, GraphReader, built_in_data, 
 from tfnb.watch.sources.retracing import Retracer
 from tfnb.watch.sources.shapes import without_shapes
 from tfnb.watch.sources.taps import Address, Path, StepSite, StepTaps, graph_at, outermost, place_of, sites_in
-from tfnb.watch.step import Program, Rerun, Tensor, Update
+from tfnb.watch.step import Program, Rerun, Step, Tensor, Update, Value
 from tfnb.watch.timeline import Binding
 
 _IN_COMPILED_LOOP = "it is in a loop or a branch that XLA compiles"
@@ -55,6 +56,10 @@ class TracedStep:
         program = self.program
         return lambda: program
 
+    def step(self, number: int, given: list[Value], rerun: Rerun | None = None) -> Step:
+        size = size_of(map(given.__getitem__, self.varying))
+        return Step(number, self.updates, given, self.describe, rerun=rerun, size=size)
+
     def add_hidden_updates(self, weights_among: Callable[[list[Key]], tuple[Key, ...]]) -> None:
         """Add an update for weights that move without a gradient, like a teacher's moving average."""
         moved = {op.inputs[0].variable for op in self.program.all_ops() if _is_training_write(op.type)}
@@ -81,6 +86,12 @@ class Reading:
     written_between: frozenset[Key]  # Outside its steps.
     trained: dict[Key, Handle]  # The variables that it updates, if it takes no step.
     iterator: DrawnFrom | None
+
+    @cached_property
+    def is_one_step(self) -> bool:
+        """Whether each call is exactly one step, which is given its batch."""
+        sites = self.taps.sites
+        return len(sites) == 1 and not (sites[0].calls_back or self.written_between or self.iterator)
 
     @cached_property
     def hides_loss(self) -> bool:

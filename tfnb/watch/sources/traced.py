@@ -6,14 +6,15 @@ Once a function has been read, a step costs only the noting of its inputs and it
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from operator import itemgetter
+from operator import is_, itemgetter
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import tensorflow as tf
+from msgspec.structs import replace
 
 from tfnb._tf.aliases import Handle, TfTensor
 from tfnb._tf.functions import calling_function
@@ -22,7 +23,7 @@ from tfnb._tf.variables import uid, variable_dtype
 from tfnb.graph.twins import TwinnedFunction
 from tfnb.probes.probe import Values
 from tfnb.record.finding import TrainingStopped
-from tfnb.runtimes.functions import Ended, FunctionCall
+from tfnb.runtimes.functions import Ended, FunctionCall, Routine
 from tfnb.runtimes.hub import HUB
 from tfnb.source.stacks import nearest
 from tfnb.stats.arrays import Array
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from tfnb.watch.evaluation import Evaluation
     from tfnb.watch.watcher import Watcher
 
+_DOING = "watching a graph function"
 _UNREACHED = (
     "These steps are inside a function that tfnb has left alone, since to see them could change the "
     "program's numbers. If it has drawn seeded random numbers already, call tf.random.set_seed inside the "
@@ -87,7 +89,7 @@ class TracedSteps:
             raise
         except Exception as error:
             self._known[call.function], call.watched = _CalledFunction(None), False
-            self._watcher.recorder.fault("watching a graph function", error)
+            self._watcher.recorder.fault(_DOING, error)
             return None
 
     def release(self) -> None:
@@ -117,7 +119,7 @@ class TracedSteps:
             for step in reading.steps.values():
                 watcher.raise_if_due(step.updates[0])
         if reading.steps:
-            return self._follow(_WatchedCall(watcher, call, reading, evaluation))
+            return self._follow(_WatchedCall(watcher, call, known.variables, reading, evaluation))
         if reading.trained:
             watcher.tapes.updating(reading.trained, {})
         watcher.written(reading.written)
@@ -180,10 +182,15 @@ class _WatchedCall:
     _is_unfinished = _has_loss = False
 
     def __init__(
-        self, watcher: Watcher, call: FunctionCall, reading: Reading, evaluation: Evaluation | None
+        self,
+        watcher: Watcher,
+        call: FunctionCall,
+        variables: _Picker,
+        reading: Reading,
+        evaluation: Evaluation | None,
     ) -> None:
         self.call, self.reading, self._watcher, self._evaluation = call, reading, watcher, evaluation
-        self._progress = watcher.recorder.clock.own()
+        self._variables, self._progress = variables, watcher.recorder.clock.own()
         if evaluation is not None:
             evaluation.calling()
             return
@@ -197,9 +204,11 @@ class _WatchedCall:
     def begin(self, site: StepSite, values: Sequence[Value], may_look: bool, exact: bool = True) -> None:
         if (traced := self.reading.steps.get(site)) is None:
             return
-        watcher, given = self._watcher, [*map(self.call.inputs.__getitem__, traced.places), *values]
-        step = Step(0, traced.updates, given, traced.describe, exact=exact)
-        step.size = size_of(map(given.__getitem__, traced.varying))
+        watcher, step = (
+            self._watcher,
+            traced.step(0, [*map(self.call.inputs.__getitem__, traced.places), *values]),
+        )
+        step.exact = exact
         self._step, self._traced, self._is_unfinished, self._count = step, traced, True, self._count + 1
         if self._evaluation is not None:
             self._evaluation.add(step, traced.binding)
@@ -215,7 +224,7 @@ class _WatchedCall:
 
     def relayed(self, parts: Sequence[Array]) -> None:
         """The relay has drawn a batch. Nothing waits for this, so the previous step may still be running."""
-        with self._watcher.recorder.guard("watching a graph function"):
+        with self._watcher.recorder.guard(_DOING):
             [site] = self.reading.steps
             if len(parts) == len(site.drawn):
                 values = [*map(tf.constant, parts), *[None] * len(site.arguments)]
@@ -224,23 +233,24 @@ class _WatchedCall:
     def produced(self, site: StepSite, values: Sequence[Value]) -> None:
         if (step := self._step) is None or not self._is_unfinished:
             return
-        self._is_unfinished, traced = False, self._traced
-        for update, places in traced.losses:
-            if places[-1] < len(values):
-                self._has_loss = True
-                self._watcher.losses.add(step, update, list(map(values.__getitem__, places)))
-        if traced.kept and traced.kept[-1] < len(values):
-            step.given += (kept := [values[place] for place in traced.kept])
-            step.size += size_of(kept)
+        self._is_unfinished = False
+        self._has_loss |= _take_outputs(self._watcher, self._traced, step, values)
 
-    def ended(self, error: BaseException | None) -> None:
+    def ended(self, error: BaseException | None) -> Routine | None:
         try:
             if self in (listeners := self.reading.taps.listeners):
                 listeners.remove(self)
-            if self._step is not None:
-                self._ended(self._step, error)
+            if self._step is None:
+                return None
+            self._ended(self._step, error)
+            if error or self._evaluation or self.total or not self.reading.is_one_step:
+                return None
+            return _RoutineStep(
+                self._watcher, self._traced, self._variables, self.call.inputs, self._step.rerun
+            )
         except Exception as failure:
-            self._watcher.recorder.fault("watching a graph function", failure)
+            self._watcher.recorder.fault(_DOING, failure)
+            return None
 
     def _ended(self, step: Step, error: BaseException | None) -> None:
         watcher, call, traced = self._watcher, self.call, self._traced
@@ -280,3 +290,69 @@ class _WatchedCall:
         if not self._traced.is_harmless or (twin and (twin.taps or (twin.names and device))):
             return None
         return Rerun(twin.names.get(name, name) if twin else name, len(self.call.results), call_attributes())
+
+
+class _RoutineStep:
+    """The `Routine` of a function whose every call is a training step, on one thread and the same variables."""
+
+    _step: Step  # While it runs.
+
+    def __init__(
+        self,
+        watcher: Watcher,
+        traced: TracedStep,
+        variables: _Picker,
+        inputs: Sequence[TfTensor],
+        rerun: Rerun | None,
+    ) -> None:
+        self._watcher, self._traced, self._rerun = watcher, traced, rerun
+        self._variables, self._handles = variables, variables(inputs)
+        self._clock, self._progress = watcher.recorder.clock, watcher.recorder.clock.own()
+
+    def begin(self, inputs: Sequence[TfTensor]) -> bool:
+        watcher, traced, progress = self._watcher, self._traced, self._progress
+        if (
+            self._clock.own() is not progress
+            or watcher.loops.evaluation() is not None
+            or watcher.tapes.thread.transcript is not None
+            or (watcher.watched.stops and watcher.judge.errors)
+            or not all(map(is_, self._variables(inputs), self._handles))
+        ):
+            return False
+        try:
+            if watcher.subjects.named and not progress.announced:
+                watcher.subjects.refresh()
+            watcher.stopwatch.working()
+            number = self._clock.enter(traced.program.part, progress)
+            self._step = traced.step(number, [*map(inputs.__getitem__, traced.places)], self._rerun)
+            watcher.stepping(self._step, traced.binding, may_look=True)
+        except Exception as error:
+            watcher.recorder.fault(_DOING, error)
+            return False
+        return True
+
+    def end(self, results: Sequence[TfTensor]) -> None:
+        try:
+            _take_outputs(self._watcher, self._traced, self._step, results)
+            self._watcher.stopwatch.waiting()
+        except Exception as error:
+            self._watcher.recorder.fault(_DOING, error)
+        del self._step
+
+    def fail(self, error: BaseException) -> None:
+        with self._watcher.recorder.guard(_DOING):
+            self._step.rerun = None
+            self._watcher.step_failed(self._step, error)
+
+
+def _take_outputs(watcher: Watcher, traced: TracedStep, step: Step, values: Sequence[Value]) -> bool:
+    """Put aside what a step has worked out. Tells whether its loss was among that."""
+    has_loss = False
+    for update, places in traced.losses:
+        if places[-1] < len(values):
+            has_loss = True
+            watcher.losses.add(step, update, [*map(values.__getitem__, places)])
+    if traced.kept and traced.kept[-1] < len(values):
+        step.given += (kept := [values[place] for place in traced.kept])
+        step.size += size_of(kept)
+    return has_loss
