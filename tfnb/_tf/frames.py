@@ -8,6 +8,7 @@ import re
 import sysconfig
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from types import FrameType, TracebackType
 from typing import Any
@@ -137,3 +138,18 @@ def instances(*classes: type) -> list[Any]:
     objects = gc.get_objects()
     kinds = {kind for kind in set(map(type, objects)) if any(base in classes for base in kind.__mro__)}
     return [thing for thing in objects if type(thing) in kinds]
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Pause the cycle collector for a block that makes many objects, most of which go with it.
+
+    They would count as long-lived, and so bring on full collections, at a third of a second each.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

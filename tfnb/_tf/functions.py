@@ -323,6 +323,14 @@ def node_traces(function: str) -> Callable[[str], list[Position]]:
     return trace
 
 
+def op_trace(graph: TfGraph, name: str) -> list[Position] | None:
+    """As `node_traces`, for one op of a live `FuncGraph`. None if it has no such op."""
+    with suppress(KeyError, AttributeError):
+        frames = graph.get_operation_by_name(name).traceback.get_user_frames()
+        return [_as_written((frame.filename, frame.lineno)) for frame in reversed(list(frames))]
+    return None
+
+
 def _trace_in(info: Any, node: str) -> list[Position]:
     if node in info.name_to_trace_id:
         frames = [info.frames_by_id[i] for i in info.traces_by_id[info.name_to_trace_id[node]].frame_id]

@@ -68,7 +68,7 @@ class LoopListener(Protocol):
     def calling(self, model: KerasModel, fitting: bool) -> Callable[[Any], Any] | None:
         """The training function is about to be called, by `fit` or else by `train_on_batch`.
 
-        The returned function is given the logs, and gives them back. If the call raises, it is dropped unused.
+        The returned function is given the logs, and gives them back. If the call raises, it is dropped.
         """
 
     def evaluation_began(self, model: KerasModel, phase: Phase) -> Callable[[bool], None] | None:

@@ -202,11 +202,12 @@ class Uninterrupted:
     __slots__ = ("_frame", "_handler")
 
     def __enter__(self) -> None:
-        self._frame, self._handler = None, signal.getsignal(signal.SIGINT)
-        if callable(self._handler) and threading.get_ident() == threading.main_thread().ident:
-            signal.signal(signal.SIGINT, self._caught)
-        else:
-            self._handler = None
+        self._frame = self._handler = None
+        if callable(signal.getsignal(signal.SIGINT)):
+            try:  # noqa: SIM105  # `suppress` would take longer than the rest.
+                self._handler = signal.signal(signal.SIGINT, self._caught)
+            except ValueError:  # Only the main thread is interrupted.
+                pass
 
     def __exit__(self, *_: object) -> None:
         if self._handler is not None:

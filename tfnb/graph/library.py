@@ -50,11 +50,15 @@ class Notes:
 
     def lend(self, graph: TfGraph, function: str) -> None:
         """Have the notes on a `FuncGraph` serve for a function that has the same nodes."""
-        self._graphs[function] = graph
+        self._graphs[function], graph._tfnb_lent = graph, True
 
     def traced(self, function: str) -> TfGraph:
         """The `FuncGraph` of a function, if it was defined while notes were taken."""
         return self._graphs.get(function)
+
+    def defined(self, function: str) -> TfGraph:
+        """As `traced`, but not a graph that was only lent. Its nodes were made at other lines."""
+        return None if hasattr(graph := self.traced(function), "_tfnb_lent") else graph
 
 
 @dataclass(eq=False)
@@ -100,21 +104,23 @@ def must_compile(proto: Any) -> bool:
 
 def callee_names(node: NodeProto) -> list[str]:
     """The functions that a `NodeDef` calls."""
-    return [node.op] if _calls_by_name(node) else [reference.name for reference in _references(node)]
+    if _calls_by_name(op := node.op):
+        return [op]
+    return [reference.name for reference in _references(node)] if _function_attrs(op) else []
 
 
 def rename_callees(node: NodeProto, names: Sequence[str]) -> None:
     """Have a `NodeDef` call these functions in place of its `callee_names`."""
-    if _calls_by_name(node):
+    if _calls_by_name(node.op):
         [node.op] = names
     else:
         for reference, name in zip(_references(node), names, strict=True):
             reference.name = name
 
 
-def _calls_by_name(node: NodeProto) -> bool:
+def _calls_by_name(op: str) -> bool:
     try:
-        op_signature(node.op)
+        op_signature(op)
     except LookupError:
         return True
     return False

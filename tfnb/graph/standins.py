@@ -30,7 +30,7 @@ class EagerGraph(Graph):
         self.frame = frame
         self._values: dict[GraphTensor, Array] = {}
         trace = list(live_trace(frame))
-        self.trace_of = lambda _: trace
+        self._traces = lambda _: trace
 
     def known(self, value: Array, dtype: DType = None, made_by: GraphTensor | None = None) -> GraphTensor:
         """A new constant or, with `made_by`, an output whose value is known."""
@@ -61,7 +61,7 @@ class SessionGraph(Graph):
         self.version = graph.version
         protos = map(_without_value, graph.get_operations())
         super().__init__(Library(lambda name: function_definition(weak, name)), protos)
-        self.trace_of = self._trace_of
+        self._traces = self._trace_of
 
     def constant_of(self, tensor: GraphTensor) -> Array | None:
         if tensor.made_by("Const") is None:

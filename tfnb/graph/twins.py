@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from tfnb._tf.aliases import FunctionProto, NodeProto, TfTensor
 from tfnb._tf.eager import HANDLES
+from tfnb._tf.frames import uncollected
 from tfnb._tf.functions import runtime, seeding
 from tfnb.graph.library import Library, Notes, callee_names, must_compile
 from tfnb.record.notice import Notice
@@ -98,7 +99,8 @@ class TwinnedFunction:
         Racing threads may each make one, since a callback must not wait.
         """
         if (twin := self.twins.get(key)) is None:
-            made = make()
+            with uncollected():
+                made = make()
             for function in made.functions:
                 self._runtime.add_function_def(function)
                 function.ClearField("node_def")  # Only the name is needed now, and constants may be large.

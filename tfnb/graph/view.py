@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cache, cached_property
 from types import FrameType
@@ -19,7 +19,7 @@ import tensorflow as tf
 
 from tfnb._tf.aliases import DType, FunctionProto, NodeProto, OpProto, TfTensor
 from tfnb._tf.eager import as_array, read
-from tfnb._tf.functions import Position, eager_mode, node_traces, op_signature, position_of
+from tfnb._tf.functions import Position, eager_mode, node_traces, op_signature, op_trace, position_of
 from tfnb.graph.library import Library, callee_names, must_compile
 from tfnb.record.notice import Code, Notice
 from tfnb.record.source import Source
@@ -163,13 +163,14 @@ class Node:
         return _from_attr(next(attr.default_value for attr in self.signature.attr if attr.name == name))
 
     @cached_property
-    def callees(self) -> list[Graph]:
+    def callees(self) -> Sequence[Graph]:
         """The functions that this node calls; none for a recursive call."""
-        names, above = callee_names(self.proto), {node.graph.name for node in self.chain}
-        return [Graph.of(self.graph.library, name, self) for name in names] if above.isdisjoint(names) else []
+        if not (names := callee_names(self.proto)) or any(node.graph.name in names for node in self.chain):
+            return ()
+        return [Graph.of(self.graph.library, name, self) for name in names]
 
     @property
-    def bodies(self) -> list[Graph]:
+    def bodies(self) -> Sequence[Graph]:
         """The functions that this node calls, except a loop's condition."""
         return self.callees[self.op in LOOPS :]
 
@@ -230,6 +231,7 @@ class Graph:
         self.frame: FrameType | None = None  # Of the caller, if the graph stands for an eager call.
         self.changed = False
         self.redirected: dict[GraphTensor, GraphTensor | None] = {}
+        self._traces: Callable[[str], list[Position]] | None = None
         self._repeats: dict[str, dict[Node, int]] = {}
         for proto in protos:
             Node(self, proto)
@@ -279,9 +281,15 @@ class Graph:
             return True
         return self.caller is not None and (must_compile(self.caller.proto) or self.caller.graph.compiled)
 
-    @cached_property
-    def trace_of(self) -> Callable[[str], list[Position]]:
-        return node_traces(self.name)
+    def trace_of(self, node: str) -> list[Position]:
+        """A node's stack. Unless `keep_traces` was called, that is known only while the function lives."""
+        traced = None if self._traces else self.library.notes.defined(self.name)
+        return (traced and op_trace(traced, node)) or self.keep_traces()(node)
+
+    def keep_traces(self) -> Callable[[str], list[Position]]:
+        """Copy the stacks of all nodes. That takes half a second for a large model."""
+        self._traces = self._traces or node_traces(self.name)
+        return self._traces
 
     def constant_of(self, tensor: GraphTensor) -> Array | None:
         node = tensor.producer

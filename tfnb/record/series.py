@@ -68,7 +68,7 @@ class NumberRecord(msgspec.Struct, eq=False, gc=False):
 
     index: int
     step: int
-    number: float
+    mean: float
     time: float
     tick: int
     phase: Phase
@@ -81,16 +81,12 @@ class NumberRecord(msgspec.Struct, eq=False, gc=False):
         return self.step
 
     @property
-    def mean(self) -> float:
-        return self.number
-
-    @property
     def stats(self) -> Stats:
-        return stats_of_number(self.number)
+        return stats_of_number(self.mean)
 
     @property
     def value(self) -> Array:
-        return np.array(self.number, np.float32)
+        return np.array(self.mean, np.float32)
 
 
 class Series(Sequence[Record]):

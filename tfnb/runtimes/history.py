@@ -187,7 +187,7 @@ class LoopFollower:
             self.recorder.clock.end_call(loop.progress, step)
             known, optimizer = loop.known, loop.optimizer
             known.latest = step
-            given: Mapping[Any, Any] = logs if type(logs) is dict or isinstance(logs, Mapping) else {}
+            given: Any = logs if type(logs) is dict or isinstance(logs, Mapping) else {}
             names, values = tuple(given), set_aside(given.values())
             if optimizer.has_stepped or optimizer.check_stepped():
                 if step == loop.first_step:

@@ -110,13 +110,13 @@ class Copy:
         return found
 
     def _parts(self) -> Sequence[PlanPart]:
-        """The plan in parts. Functions take time to make, so a plan gets them only when it is run again.
+        """The plan in parts. Functions take time to make, so only a plan that is run again gets them.
 
         On an accelerator it never does, since a function holds more tensors at once.
         """
         plan, program = self._plan, self._program
-        plan.runs += 1
-        if self._listener is not None or plan.runs < 2 or accelerators():
+        is_repeated, plan.is_repeated = plan.is_repeated, True
+        if self._listener is not None or not is_repeated or accelerators():
             return [PlanPart(plan.ops)]
         return program.cached(plan, lambda: list(parts_of(plan, self._runs_alone)))
 
@@ -127,7 +127,7 @@ class Copy:
 
     def _run_at_once(self, part: PlanPart, function: PartFunction, known: dict[Tensor, Any]) -> bool:
         """Run a part as one function. False if that failed, and the part has to be run op by op."""
-        reads = {op.outputs[0]: _plain(known.get(op.inputs[0])) for op, _ in part.reads}
+        reads = {op.outputs[0]: _plain(known.get(op.inputs[0])) for op in part.reads}
         inputs = [reads[tensor] if tensor in reads else known.get(tensor) for tensor in function.inputs]
         if any(value is None for value in inputs):
             return False
@@ -140,7 +140,7 @@ class Copy:
             if value is not None and tensor in self._plan.wanted:
                 self._seen(tensor, value)
             known[tensor] = value
-        for tensor in (tensor for _, unneeded in part.planned for tensor in unneeded):
+        for tensor in part.unneeded:
             known.pop(tensor, None)
         return True
 

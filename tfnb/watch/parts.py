@@ -8,12 +8,13 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 from typing import Any
 
 import tensorflow as tf
+from msgspec.structs import replace
 
 from tfnb._tf.aliases import FunctionProto
 from tfnb._tf.eager import execute
@@ -63,8 +64,11 @@ class PlanPart:
     """A stretch of a plan. If it has a `function`, that does all but its `reads` of variables."""
 
     planned: Sequence[PlannedOp]
-    reads: Sequence[PlannedOp] = ()
+    reads: Sequence[Op] = ()
     function: PartFunction | None = None
+    unneeded: Sequence[
+        Tensor
+    ] = ()  # What the function or an earlier part has given, and no later part needs.
 
 
 def parts_of(plan: Plan, runs_alone: Callable[[Op], bool]) -> Iterator[PlanPart]:
@@ -93,10 +97,13 @@ def _stretches(planned: Sequence[PlannedOp], wanted: Collection[Tensor]) -> Iter
 
 def _fused(planned: Sequence[PlannedOp], plan: Plan) -> PlanPart:
     ops = [op for op, _ in planned if op.type != "ReadVariableOp"]
-    ended = {tensor for _, unneeded in planned for tensor in unneeded} - plan.wanted
-    outputs = [tensor for op in ops for tensor in op.outputs if tensor not in ended]
-    reads: list[PlannedOp] = [(op, []) for op, _ in planned if op.type == "ReadVariableOp"]
-    return PlanPart(planned, reads, PartFunction(ops, outputs)) if outputs else PlanPart(planned)
+    unneeded = {tensor for _, unneeded in planned for tensor in unneeded}
+    outputs = [t for op in ops for t in op.outputs if t not in unneeded or t in plan.wanted]
+    if not outputs:
+        return PlanPart(planned)
+    function, reads = PartFunction(ops, outputs), [op for op, _ in planned if op.type == "ReadVariableOp"]
+    known = *function.inputs, *outputs, *(tensor for op in reads for tensor in (*op.inputs, *op.outputs))
+    return PlanPart(planned, reads, function, tuple(unneeded.intersection(known)))
 
 
 def _add_node(function: FunctionProto, op: Op, name: str, refs: dict[Tensor, str]) -> None:

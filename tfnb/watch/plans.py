@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Literal
+
+from msgspec.structs import replace
 
 from tfnb._tf.devices import accelerators
 from tfnb._tf.functions import op_signature
@@ -78,7 +79,8 @@ class Plan:
         self.wanted = set(wanted)
         self.variables: set[Key] = set()  # The variables that it reads.
         self.entered: set[Op] = set()  # The loops and branches that hold a wanted tensor.
-        self.writes, self.runs = writes, 0
+        self.writes = writes
+        self.is_repeated = False  # It has run before, or is sure to run again.
         ops = self._chosen(program)
         self.ops = _with_lifetimes(_recomputing(ops, program) if accelerators() else ops)
 
@@ -104,7 +106,7 @@ def _with_lifetimes(ops: Sequence[Op]) -> list[PlannedOp]:
     """Pair each op with the tensors to free after it. A wanted tensor is held no longer than any other."""
     planned, needed = list[PlannedOp](), set[Tensor]()
     for op in reversed(ops):
-        planned.append((op, [tensor for tensor in {*op.inputs, *op.outputs} if tensor not in needed]))
+        planned.append((op, tuple({*op.inputs, *op.outputs} - needed)))
         needed.update(op.inputs)
     return planned[::-1]
 

@@ -51,7 +51,7 @@ class Reviews:
         if not (is_full or has_spike or steps >= self._reviewed + _FEWEST_STEPS):
             return
         is_poor = steps >= _FIRST_WORRY and not all(score.low > POOR for score in group.latest)
-        has_cause = (has_spike or is_poor) and steps >= self._scored + max(_FEWEST_STEPS, steps // 16)
+        has_cause = (has_spike or is_poor) and steps >= self._scored + max(_FEWEST_STEPS, steps // 4)
         if steps >= _FIRST_SCORE and (is_full or has_cause):
             self._score(latest, final=False)
         if is_full:

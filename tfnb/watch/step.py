@@ -41,16 +41,15 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-@dataclass(eq=False, slots=True)
-class Tensor:
+# A large model has 10⁴ tensors and ops. They are in no cycle, so the cycle collector need not see them.
+class Tensor(msgspec.Struct, eq=False, gc=False):
     """A tensor of a program. It has no value of its own."""
 
     dtype: int  # As TensorFlow numbers them.
     variable: Key | None = None  # If it is a variable's handle.
 
 
-@dataclass(eq=False, slots=True)
-class Op:
+class Op(msgspec.Struct, eq=False, gc=False):
     """One op of a program. A function that it calls is written out in its place."""
 
     type: str
@@ -137,7 +136,7 @@ class Backward(Generic[T]):
         )
 
 
-class Update(NamedTuple):
+class Update(msgspec.Struct, frozen=True, cache_hash=True):
     """What can be said of a backward pass without reading the step's ops."""
 
     variables: tuple[Key, ...]

@@ -21,12 +21,14 @@ from tfnb._tf.aliases import AtomicFunction, Handle
 from tfnb._tf.devices import accelerators, fresh_handle, on_host, peak_bytes
 from tfnb._tf.steps import size_of
 from tfnb._tf.variables import Key, read_handles
+from tfnb.graph.view import Graph
 from tfnb.watch.copies import CopyVariable, advance
 from tfnb.watch.step import Step, Values
 
 RECENT = 50  # So many steps are kept if they fit.
 
 _LONGEST_STRETCH = 256  # Between two snapshots.
+_MOST_FUNCTIONS = 4
 _SHARE = 0.02  # Of the time, for snapshots that are probably not needed.
 _BYTES_A_SECOND, _SECONDS_A_VARIABLE = 1.5e9, 3e-5  # Of taking a snapshot and checking it.
 
@@ -64,7 +66,7 @@ class Timeline:
         self.steps: list[Step] = []
         self.count = 0  # Of all the steps that there were.
         self.handles: dict[Key, Handle] = {}
-        self.function: AtomicFunction = None  # The latest that can take a copy forward. It is only held.
+        self.functions: list[tuple[AtomicFunction, Collection[Graph]]] = []  # The latest. See `hold`.
         self.stale: set[Key] = set()  # Written by something else since the latest step.
         self.budget = 0  # The bytes that it may keep alive, though it always keeps one snapshot.
         self.is_stretched = False  # Enough steps or bytes have built up for the next checkpoint.
@@ -89,6 +91,14 @@ class Timeline:
         self._binding, self._stretch = binding, self._stretch + 1
         self.is_stretched = self._stretch >= self._interval or 2 * self._stretch_bytes > self.budget
         self.steps.append(step)
+
+    def hold(self, function: AtomicFunction, graphs: Collection[Graph]) -> None:
+        """Keep a step's function alive. It takes a copy forward, and knows the lines of its `graphs`."""
+        self.functions.append((function, graphs))
+        if len(self.functions) > _MOST_FUNCTIONS:
+            for graph in self.functions[0][1]:
+                graph.keep_traces()
+            del self.functions[0]
 
     def checkpoint(self, is_end_known: bool) -> None:
         """Drop the steps that are no longer recent or do not fit, and choose the next interval.
@@ -193,7 +203,7 @@ class Timeline:
 
     def close(self) -> None:
         """No step will follow. Those that are kept no longer hold the user's variables."""
-        self.handles, self.function, self._binding, self._host_copies = {}, None, None, {}
+        self.handles, self.functions, self._binding, self._host_copies = {}, [], None, {}
         if sum(step.size for step in self.steps) > self.budget:
             self.steps = []
         for step in self.steps if accelerators() else ():

@@ -77,9 +77,9 @@ class Spikes:
 
     def is_spike(self, loss: float) -> bool:
         size, recent = abs(loss), self._recent
-        self._first = self._first or size
-        spike = len(recent) > 2 and size > max(self._factor * min(recent[-1], recent[-2]), self._latest)
-        spike = spike and size > self._factor * sorted(recent)[-2]  # One huge spike must not hide the next.
+        self._first, level = self._first or size, size / self._factor
+        spike = len(recent) > 2 and (level > recent[-1] or level > recent[-2]) and size > self._latest
+        spike = spike and level > sorted(recent)[-2]  # One huge spike must not hide the next.
         if size > 3 * self._first > 0:  # A loss may also creep up.
             spike, self._first = True, math.inf
         self._factor *= 1.1 if spike else 1

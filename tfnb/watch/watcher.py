@@ -13,12 +13,14 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfnb._tf.aliases import AtomicFunction, Handle, KerasOptimizer
+from tfnb._tf.frames import uncollected
 from tfnb._tf.functions import on_definition
 from tfnb._tf.keras import Data
 from tfnb._tf.private import optional
 from tfnb._tf.variables import Key, on_writes
 from tfnb.diagnose.findings.evidence import TrainedGroup
 from tfnb.files.workers import this_worker
+from tfnb.graph.view import Graph
 from tfnb.record.clock import Phase
 from tfnb.record.leaf import Content
 from tfnb.record.notice import Code
@@ -116,7 +118,7 @@ class Watcher:
     def looking(self) -> Iterator[None]:
         """A block for work on copies. An error in it becomes a notice, and never reaches the program."""
         try:
-            with self.tapes.paused():
+            with self.tapes.paused(), uncollected():
                 yield
         except Exception as error:
             self.fault("looking at a step", error)
@@ -189,9 +191,8 @@ class Watcher:
         step.updates = [*step.updates, update]
         self._training_of(step).timeline.handles.update(handles)
 
-    def hold(self, step: Step, function: AtomicFunction) -> None:
-        """Keep a step's function until its training is over. Without it, a copy goes forward op by op."""
-        self._training_of(step).timeline.function = function
+    def hold(self, step: Step, function: AtomicFunction, graphs: Collection[Graph]) -> None:
+        self._training_of(step).timeline.hold(function, graphs)
 
     def call_returned(self, step: Step) -> None:
         """A call has returned whose steps began in taps. `step` was the last of them."""

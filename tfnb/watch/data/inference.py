@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from tfnb._tf.variables import Key
 from tfnb.graph.view import is_update
 from tfnb.watch.copies import attributes_of
@@ -56,7 +58,7 @@ def for_inference(program: Program) -> Program:
 def with_attributes(op: Op, **changed: object) -> Op:
     known = attributes_of(op)
     pairs = dict(zip(known[::2], known[1::2], strict=True)) | changed
-    return replace(op, attributes=sum(pairs.items(), ()), node=None)
+    return structs.replace(op, attributes=sum(pairs.items(), ()), node=None)
 
 
 def batch_statistics(program: Program) -> Iterator[tuple[Tensor, Key]]:

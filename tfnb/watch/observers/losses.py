@@ -23,6 +23,8 @@ from tfnb.watch.step import Step, Update, Value
 _PENDING_SECONDS = 0.2
 _PRECISION = 0.01  # Of a loss that is worked out from a running total.
 
+_Row = tuple[int, float, float]  # A step's number, the time and the loss.
+
 
 class BatchLosses:
     def __init__(
@@ -42,8 +44,6 @@ class BatchLosses:
 
         `shares` has each replica's part of it, and is empty if it is not known.
         """
-        if not (shares and update.variables):  # `inspect` without labels trains no variable, and has no loss.
-            return
         self._pending.append((step, update, set_aside(shares), now := time.time()))
         if now >= self._due:
             self.flush()
@@ -57,31 +57,36 @@ class BatchLosses:
 
     def flush(self) -> None:
         with self._lock:
-            self._due, rows = time.time() + _PENDING_SECONDS, dict[Update, list[tuple[int, float, float]]]()
-            while self._pending:
-                step, update, shares, when = self._pending.popleft()
-                loss = sum(map(_mean, shares))
-                if step.loss is None or (math.isfinite(step.loss) and not math.isfinite(loss)):
-                    step.loss = loss
-                if not math.isfinite(loss) and step.updates:
-                    self._alarm(step)
-                rows.setdefault(update, []).append((step.number, when, loss))
-            series: dict[str, list[tuple[int, float, float]]] = {}
-            for update, own in rows.items():
-                self._group_of(update, own[0][0])  # It begins there, if it is new.
-                series.setdefault(self._group_of(update, own[-1][0]).loss, []).extend(own)
-            for name, own in series.items():
-                self._report(name, sorted(own, key=itemgetter(0, 1)))
+            self._due, series = time.time() + _PENDING_SECONDS, dict[str, list[_Row]]()
+            pending = [self._pending.popleft() for _ in range(len(self._pending))]
+            for update, alike in groupby(pending, itemgetter(1)):
+                # `inspect` without labels trains no variable, and has no loss.
+                if update.variables and (rows := [self._read(*row) for row in alike if row[2]]):
+                    self._group_of(update, rows[0][0])  # It begins there, if it is new.
+                    series.setdefault(self._group_of(update, rows[-1][0]).loss, []).extend(rows)
+            for name, rows in series.items():
+                self._report(name, sorted(rows, key=itemgetter(0, 1)))
 
-    def _report(self, name: str, rows: Sequence[tuple[int, float, float]]) -> None:
+    def _read(self, step: Step, update: Update, shares: Sequence[Value], when: float) -> _Row:
+        loss = sum(map(_mean, shares))
+        if step.loss is None or (math.isfinite(step.loss) and not math.isfinite(loss)):
+            step.loss = loss
+        if not math.isfinite(loss) and step.updates:
+            self._alarm(step)
+        return step.number, when, loss
+
+    def _report(self, name: str, rows: Sequence[_Row]) -> None:
         """Of a step's losses, the first is recorded."""
-        latest = self._latest.get(name, -1)
-        if firsts := [next(own) for step, own in groupby(rows, itemgetter(0)) if step > latest]:
+        latest, firsts = self._latest.get(name, -1), []
+        for row in rows:
+            if row[0] > latest:
+                latest = self._latest[name] = row[0]
+                firsts.append(row)
+        if firsts:
             steps, times, losses = transposed(firsts)
             with np.errstate(over="ignore"):
                 column = list(np.array(losses, np.float32))
             self._recorder.report_steps(Report({name: column}, steps, times, "train"))
-            self._latest[name] = steps[-1]
 
 
 class RunningTotal:

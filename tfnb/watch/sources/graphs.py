@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import msgspec
 import tensorflow as tf
 
 from tfnb._tf.aliases import TfGraph, TfTensor
@@ -24,8 +25,7 @@ from tfnb.watch.step import FLOATS, RESOURCE, Backward, Block, LayerCall, Op, Pr
 _FEWEST_DATA = 8  # A smaller constant is a shape or a setting.
 
 
-@dataclass(frozen=True, slots=True)
-class NodeSite:
+class NodeSite(msgspec.Struct, frozen=True, gc=False):
     node: Node
 
     @property
@@ -113,9 +113,9 @@ class GraphReader:
             return self.read(
                 node.callees[0], dict(zip(node.callees[0].argument_types, operands, strict=True)), block
             )
-        outputs = [Tensor(dtype.as_datatype_enum) for dtype in node.output_types.values()]
+        outputs = tuple([Tensor(dtype.as_datatype_enum) for dtype in node.output_types.values()])
         if op != "NoOp":
-            block.ops.append(added := Op(op, operands, outputs, NodeSite(node), node=node))
+            block.ops.append(added := Op(op, tuple(operands), outputs, NodeSite(node), node=node))
         if op in BRANCHES + LOOPS:
             passed = operands if op in LOOPS else operands[1:]
             added.blocks = [self._block(callee, passed) for callee in node.callees]

@@ -49,6 +49,7 @@ class TracedStep:
     is_harmless: bool  # The function itself can take a copy forward.
     tensors: Mapping[Graph, Mapping[str, Tensor]]  # The program's, by the graphs' refs.
     reruns: dict[object, Rerun | None] = field(default_factory=dict)  # By twin.
+    is_held: bool = False  # Its timeline has been given its function.
 
     @cached_property
     def describe(self) -> Callable[[], Program]:
@@ -217,8 +218,6 @@ class FunctionReader:
             reader.add_backward(inferred, program)
         if not any(target in program.makers for target in program.targets):
             program.unseen = self.unseen or (_IN_COMPILED_LOOP if program.targets else _NO_TAPE)
-        for graph in reader.tensors:
-            graph.trace_of  # noqa: B018  # The lines of its nodes can be had only while the function lives.
         return bool(program.backwards)
 
     def _find_batch(

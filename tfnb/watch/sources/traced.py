@@ -17,6 +17,7 @@ import tensorflow as tf
 from msgspec.structs import replace
 
 from tfnb._tf.aliases import Handle, TfTensor
+from tfnb._tf.frames import uncollected
 from tfnb._tf.functions import calling_function
 from tfnb._tf.steps import call_attributes, capture_count, relay, size_of
 from tfnb._tf.variables import uid, variable_dtype
@@ -113,7 +114,8 @@ class TracedSteps:
             return None
         evaluation, handles = watcher.loops.evaluation(), known.variables(call.inputs)
         if (reading := known.readings.get(key := (evaluation is None, *map(uid, handles)))) is None:
-            reading = known.readings[key] = self._read(call, trains=evaluation is None)
+            with uncollected():
+                reading = known.readings[key] = self._read(call, trains=evaluation is None)
         watcher.tapes.calling(call.function.name, handles)
         if watcher.watched.stops and evaluation is None:
             for step in reading.steps.values():
@@ -254,12 +256,13 @@ class _WatchedCall:
 
     def _ended(self, step: Step, error: BaseException | None) -> None:
         watcher, call, traced = self._watcher, self.call, self._traced
+        if self._evaluation is None and not traced.is_held:
+            traced.is_held = True
+            watcher.hold(step, calling_function(), traced.tensors.keys())
         if error is None and traced.site.is_root:
             self.produced(traced.site, call.results)
             if call.twin not in traced.reruns:
                 traced.reruns[call.twin] = self._rerun()
-                if traced.reruns[call.twin] and self._evaluation is None:
-                    watcher.hold(step, calling_function())
             step.rerun = traced.reruns[call.twin]
         if (
             self.total
@@ -293,7 +296,7 @@ class _WatchedCall:
 
 
 class _RoutineStep:
-    """The `Routine` of a function whose every call is a training step, on one thread and the same variables."""
+    """The `Routine` of a function whose every call is a training step, on the same thread and variables."""
 
     _step: Step  # While it runs.
 
