@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from types import FrameType
@@ -196,6 +197,14 @@ class Node:
     def trace(self) -> list[Position]:
         """The stack at which the node was made, innermost first, with libraries but without TensorFlow."""
         return self.written.graph.trace_of(self.written.name)
+
+    @property
+    def traced_shape(self) -> list[int | None] | None:
+        """The shape of the node's first output, if its trace is at hand and knows the rank."""
+        with suppress(AttributeError, KeyError, ValueError):
+            op = self.graph.library.notes.traced(self.graph.name).get_operation_by_name(self.name)
+            return list(op.outputs[0].shape.as_list())
+        return None
 
     @cached_property
     def source(self) -> Source | None:

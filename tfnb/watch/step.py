@@ -163,6 +163,7 @@ class Program(Block):
 
     variables: dict[Key, Tensor] = field(default_factory=dict)
     given: list[Tensor] = field(default_factory=list)  # A `Step` has their values, in this order.
+    first_draw: int | None = None  # From here on, `given` has the random numbers of a traced step.
     batch: list[Tensor] = field(default_factory=list)  # The shares of all replicas.
     calls: list[LayerCall[Tensor]] = field(default_factory=list)  # The first replica's, outside loops.
     backwards: list[Backward[Tensor]] = field(default_factory=list)  # In a loop or a branch too.
@@ -301,6 +302,11 @@ class Step(msgspec.Struct, eq=False):
     def given_by_tensor(self) -> dict[Tensor, Value]:
         """What the step was given, by the program's tensors."""
         return dict(zip(self.program.given, self.given, strict=False))
+
+    @property
+    def given_without_draws(self) -> list[Value]:
+        """For a copy that is run on other rows or weights, and may as well draw its own random numbers."""
+        return self.given[: self.program.first_draw]
 
     @property
     def counts(self) -> Counter[Update]:

@@ -28,6 +28,7 @@ from tfnb.watch.step import Step, Values
 RECENT = 50  # So many steps are kept if they fit.
 
 _LONGEST_STRETCH = 256  # Between two snapshots.
+_FEW_STEPS = 4  # Too few to time.
 _MOST_FUNCTIONS = 4
 _SHARE = 0.02  # Of the time, for snapshots that are probably not needed.
 _BYTES_A_SECOND, _SECONDS_A_VARIABLE = 1.5e9, 3e-5  # Of taking a snapshot and checking it.
@@ -74,7 +75,7 @@ class Timeline:
         self._known: set[Key] = set()  # The variables that a copy would have by now.
         self._stretch = self._stretch_bytes = 0  # Steps and bytes since the latest checkpoint.
         self._interval, self._snapshot_seconds, self._snapshot_bytes = 16, 0.0, 0
-        self._began = 0.0
+        self._began = self._forward_seconds = 0.0
         self._self_contained = False  # The latest step has only the variables that a look needs.
         self._host_copies: Values = {}  # Of an accelerator's variables, valid until they are written.
         self._cursor: tuple[int, dict[Key, CopyVariable], bool] | None = None
@@ -103,16 +104,17 @@ class Timeline:
     def checkpoint(self, is_end_known: bool) -> None:
         """Drop the steps that are no longer recent or do not fit, and choose the next interval.
 
-        A snapshot costs `c` and a step `s`. With one in every `k` of `n` steps, and half an interval to go
-        forward at the end, `n·c/k + s·k/2` is least at `k = √(2nc/s)`. If the last step is known, it has a
-        snapshot of its own, and the others need only keep the search for a NaN short.
+        A snapshot costs `c`. To go one step forward costs `s` in all: once at the end, and as often as a copy
+        has had to so far. With a snapshot in every `k` of `n` steps, `n·c/k + s·k/2` is least at
+        `k = √(2nc/s)`. If the last step is known, it has a snapshot of its own, and the others need only keep
+        the search for a NaN short.
         """
         now = time.monotonic()
         if self._binding is None:
             self._interval = RECENT
-        elif self._stretch > 4:
+        elif self._stretch > _FEW_STEPS:
             step_seconds = max(now - self._began, 1e-6) / self._stretch
-            best = math.sqrt(2 * self.count * self._snapshot_seconds / step_seconds)
+            best = math.sqrt(2 * self.count * self._snapshot_seconds / (step_seconds + self._forward_seconds))
             best = max(best, self._snapshot_seconds / step_seconds / _SHARE) if is_end_known else best
             self._interval = min(max(round(best), 5), _LONGEST_STRETCH)
         self._stretch, self._stretch_bytes, self._began = 0, 0, now
@@ -158,9 +160,12 @@ class Timeline:
         else:
             variables, exact = self._start_copy(self.steps[start]), self.steps[start].exact
         has_room = start < place and self._fits(size_of(variable.read() for variable in variables.values()))
+        began = time.monotonic()
         for at in range(start, place):
             exact &= advance(self.steps[at], variables, has_room)
             variables.update((key, CopyVariable(value)) for key, value in self.steps[at + 1].values.items())
+        if place - start > _FEW_STEPS:
+            self._forward_seconds += (time.monotonic() - began) / (place - start)
         self._cursor = step.index, variables, exact
         values = {key: on_host(variables[key].read()) for key in wanted if key in variables}
         return Moment(step, values, exact and all(value is not None for value in values.values()))

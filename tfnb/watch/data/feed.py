@@ -47,7 +47,7 @@ class Feed:
         reads = {t for op in program.ops if op.kept and kind_of(op.type) == "variable" for t in op.outputs}
         kept = [
             None if tensor in reads else value
-            for tensor, value in zip(program.given, step.given, strict=False)
+            for tensor, value in zip(program.given, step.given_without_draws, strict=False)
         ]
         bare = structs.replace(
             step, given=kept, describe=lambda: program, values={}, after=None, counted=None

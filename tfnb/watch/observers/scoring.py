@@ -59,7 +59,7 @@ class Reservoir:
         batch = [value for value in map(given.get, step.program.batch) if value is not None]
         examples = max((shape[0] for shape in map(shape_of, batch) if shape), default=MOST_EXAMPLES)
         wanted = min(math.ceil(MOST_EXAMPLES / max(examples, 1)), _MOST_BATCHES)
-        return max(min(wanted, self._budget // (size_of(step.given) + 1)), 1)
+        return max(min(wanted, self._budget // (size_of(step.given_without_draws) + 1)), 1)
 
 
 def scores_of(
@@ -124,6 +124,6 @@ def _predictions(loss: anatomy.LossInputs, values: Mapping[Tensor, Value]) -> Pr
 
 
 def _bare(step: Step) -> Step:
-    """The step without its snapshot, and on the host."""
-    (bare := replace(step, given=step.given[:], values={}, after=None)).move_to_host()
+    """The step without its snapshot and its random numbers, and on the host."""
+    (bare := replace(step, given=step.given_without_draws, values={}, after=None)).move_to_host()
     return bare

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,10 +23,11 @@ from tfnb.watch.sources.graphs import BackwardNote, GraphReader, built_in_data, 
 from tfnb.watch.sources.retracing import Retracer
 from tfnb.watch.sources.shapes import without_shapes
 from tfnb.watch.sources.taps import Address, Path, StepSite, StepTaps, graph_at, outermost, place_of, sites_in
-from tfnb.watch.step import Program, Rerun, Step, Tensor, Update, Value
+from tfnb.watch.step import Op, Program, Rerun, Step, Tensor, Update, Value
 from tfnb.watch.timeline import Binding
 
 _IN_COMPILED_LOOP = "it is in a loop or a branch that XLA compiles"
+_MOST_DRAWN, _USUAL_ROWS = 1 << 20, 128  # Random numbers that a step keeps; a batch whose size is not known.
 _NO_TAPE = "it takes its gradients without a tape"
 
 
@@ -49,6 +51,7 @@ class TracedStep:
     is_harmless: bool  # The function itself can take a copy forward.
     tensors: Mapping[Graph, Mapping[str, Tensor]]  # The program's, by the graphs' refs.
     reruns: dict[object, Rerun | None] = field(default_factory=dict)  # By twin.
+    kept_size: int = 0  # The bytes of the latest step's `kept`, which the next is expected to have too.
     is_held: bool = False  # Its timeline has been given its function.
 
     @cached_property
@@ -58,7 +61,7 @@ class TracedStep:
         return lambda: program
 
     def step(self, number: int, given: list[Value], rerun: Rerun | None = None) -> Step:
-        size = size_of(map(given.__getitem__, self.varying))
+        size = size_of(map(given.__getitem__, self.varying)) + self.kept_size
         return Step(number, self.updates, given, self.describe, rerun=rerun, size=size)
 
     def add_hidden_updates(self, weights_among: Callable[[list[Key]], tuple[Key, ...]]) -> None:
@@ -113,14 +116,15 @@ class FunctionReader:
         )
         self._first_capture = len(inputs) - captured
         self._keys = {place: uid(given) for place, given in enumerate(inputs) if variable_dtype(given)}
+        self._keeps_draws = False
         self.unseen = ""  # Why the function could not be traced again.
 
-    def read(self, taps: StepTaps | None, retracer: Retracer) -> Reading:
+    def read(self, taps: StepTaps | None, retracer: Retracer, may_twin: bool) -> Reading:
         """Find the function's steps.
 
         `taps` are those of an earlier reading, whose twin is to be used again.
         """
-        root = self._root
+        root, self._keeps_draws = self._root, may_twin and self._trains
         # The two halves of a function under an eager tape are that tape's to follow.
         is_whole = root.name.startswith("__inference_") and "__backward_" not in root.name
         if is_whole and self._trains:
@@ -168,11 +172,15 @@ class FunctionReader:
         if self._trains and not self._find_backward_passes(program, reader):
             return None
         varying = self._find_batch(program, site, reader.tensors[graph], places)
+        draws = _draws_worth_keeping(program) if self._keeps_draws else []
         if is_new:
-            site.outputs = list(self._missing(program, site))
+            site.outputs = list(self._missing(program, site, draws))
         outputs = [reader.tensors[graph_at(graph, output.graph)][output.ref] for output in site.outputs]
         outputs = [*program.results, *outputs] if site.is_root else outputs
         kept = [place for place, tensor in enumerate(outputs) if _is_foreign(program, tensor)]
+        if draws and {*draws} <= {*outputs}:
+            program.first_draw = len(program.given) + len(kept)
+            kept += map(outputs.index, draws)
         for place in kept:
             program.given.append(outputs[place])
             program.makers[outputs[place]].kept = True
@@ -237,15 +245,15 @@ class FunctionReader:
             op.kept, op.inputs, op.blocks = True, (), ()
         return [place for place, tensor in enumerate(program.given) if tensor in drawn or tensor in arguments]
 
-    def _missing(self, program: Program, site: StepSite) -> Iterator[Address]:
-        """The losses that the call does not return, and what the step gets from outside, as from Python."""
+    def _missing(self, program: Program, site: StepSite, draws: Sequence[Tensor]) -> Iterator[Address]:
+        """What the call does not return: losses, `draws`, and what comes from outside, as from Python."""
         losses = [share for shares in program.losses.values() for share in shares]
         if program.compiled:  # XLA drops a loss that nothing reads. With it, the rest would fuse otherwise.
             losses = list(filter((program.upstream(program.sinks) & program.scalars).__contains__, losses))
         needed = program.upstream([*program.targets, *program.gradients] if self._trains else program.sinks)
         outputs = (tensor for op in program.ops if kind_of(op.type) == "foreign" for tensor in op.outputs)
         foreign = [tensor for tensor in outputs if tensor in needed and _is_foreign(program, tensor)]
-        for tensor in dict.fromkeys([*losses, *foreign]):
+        for tensor in dict.fromkeys([*losses, *foreign, *draws]):
             op = program.makers.get(tensor)
             if op and op.node and not (site.is_root and tensor in program.results):
                 made = op.node.outputs[op.outputs.index(tensor)]
@@ -291,13 +299,39 @@ def _is_training_write(op: str) -> bool:
 
 
 def _is_foreign(program: Program, tensor: Tensor) -> bool:
-    """Whether a tensor comes from outside the step, right beside its tape, where a twin can return it."""
+    """Whether a tensor comes from outside the step, and a twin can return it."""
     op = program.makers.get(tensor)
-    if op is None or op.node is None or kind_of(op.type) != "foreign" or tensor in program.batch:
+    if op is None or kind_of(op.type) != "foreign" or tensor in program.batch:
         return False
-    graph = op.node.graph
-    beside_tape = not program.backwards or _trains(graph)
-    return beside_tape and not graph.compiled and tf.as_dtype(tensor.dtype) not in OPAQUE
+    return _can_return(program, op) and tf.as_dtype(tensor.dtype) not in OPAQUE
+
+
+def _can_return(program: Program, op: Op) -> bool:
+    """Whether an op is right beside its step's tape, and uncompiled."""
+    return (
+        op.node is not None
+        and not op.node.graph.compiled
+        and (not program.backwards or _trains(op.node.graph))
+    )
+
+
+def _draws_worth_keeping(program: Program) -> list[Tensor]:
+    """The results of a step's stateful random ops, if they are few and a twin can return them all.
+
+    With them a copy is exact, and can go forward from a snapshot.
+    """
+    ops = [op for op in program.all_ops() if kind_of(op.type) == "random"]
+    if not all(op.outputs[0] in program.makers and _can_return(program, op) for op in ops):
+        return []
+    return [op.outputs[0] for op in ops] if sum(map(_elements_of, ops)) <= _MOST_DRAWN else []
+
+
+def _elements_of(op: Op) -> float:
+    """The size of an op's result, as far as its trace tells. Only its first axis may be unknown."""
+    assert op.node is not None
+    if (shape := op.node.traced_shape) is None or None in shape[1:]:
+        return math.inf
+    return math.prod(_USUAL_ROWS if length is None else length for length in shape)
 
 
 def _is_table(argument: view.GraphTensor) -> bool:

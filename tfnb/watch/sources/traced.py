@@ -155,7 +155,7 @@ class TracedSteps:
     def _read(self, call: FunctionCall, trains: bool) -> Reading:
         watcher, function, notes = self._watcher, call.function, HUB.functions.twins.notes
         reader = FunctionReader(function.name, call.inputs, capture_count(calling_function()), notes, trains)
-        reading = reader.read(function.step_taps, watcher.retracer)
+        reading = reader.read(function.step_taps, watcher.retracer, HUB.functions.may_watch(call))
         if reading.steps:
             function.step_taps = reading.taps
         if not trains:
@@ -355,7 +355,8 @@ def _take_outputs(watcher: Watcher, traced: TracedStep, step: Step, values: Sequ
         if places[-1] < len(values):
             has_loss = True
             watcher.losses.add(step, update, [*map(values.__getitem__, places)])
-    if traced.kept and traced.kept[-1] < len(values):
-        step.given += (kept := [values[place] for place in traced.kept])
-        step.size += size_of(kept)
+    if traced.kept and max(traced.kept) < len(values):
+        step.given += (kept := [*map(values.__getitem__, traced.kept)])
+        expected, traced.kept_size = traced.kept_size, size_of(kept)
+        step.size += traced.kept_size - expected
     return has_loss
