@@ -12,6 +12,7 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
+import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -118,9 +119,16 @@ def shape_of(value: Any) -> tuple[int, ...]:
     return value._shape_tuple() if type(value) is eager.EagerTensor else value.shape  # type: ignore[no-any-return]
 
 
-def form_of(tensor: TfTensor) -> tuple[int, int, tuple[int, ...]]:
+class Form(msgspec.Struct, gc=False):
     """An eager tensor's `uid`, the number of its dtype, and its shape."""
-    return tensor._id, tensor._datatype_enum(), tensor._shape_tuple()
+
+    number: int
+    dtype: int
+    shape: tuple[int, ...]
+
+
+def form_of(tensor: TfTensor) -> Form:
+    return Form(tensor._id, tensor._datatype_enum(), tensor._shape_tuple())
 
 
 def size_of(values: Iterable[Any]) -> int:

@@ -10,6 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import dropwhile
 from pathlib import PurePath
 from types import FrameType
 
@@ -39,6 +40,12 @@ def is_users(file: str) -> bool:
     return not (installed or file == _EXEC or file.startswith(_NOT_THE_USERS) or CONVERTED in file)
 
 
+@lru_cache(maxsize=4096)
+def _is_library(file: str) -> bool:
+    """Whether no line of `file` can stand for one of the user's. To look up a frame's line takes a while."""
+    return not (is_users(file) or file == _EXEC or CONVERTED in file)
+
+
 def live_trace(frame: FrameType | None = None) -> Iterator[Position]:
     """The positions of `frame`, by default the caller's, and of its callers, innermost first."""
     return map(position_of, outward(frame or sys._getframe(1)))
@@ -60,7 +67,8 @@ def user_lines(trace: Iterable[Position]) -> Iterator[Source]:
 
 def nearest(frame: FrameType | None = None) -> Source | None:
     """The innermost line of the user's at or above `frame`, by default the caller's."""
-    return next(user_lines(live_trace(frame or sys._getframe(1))), None)
+    frames = dropwhile(lambda one: _is_library(one.f_code.co_filename), outward(frame or sys._getframe(1)))
+    return next(user_lines(map(position_of, frames)), None)
 
 
 def visible_variables() -> dict[str, object]:

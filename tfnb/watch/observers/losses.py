@@ -114,4 +114,4 @@ class RunningTotal:
 
 
 def _mean(share: Value) -> float:
-    return float(share if isinstance(share, np.generic) else np.mean(np.asarray(share), dtype=np.float64))
+    return float(share if getattr(share, "ndim", 0) == 0 else np.mean(np.asarray(share), dtype=np.float64))

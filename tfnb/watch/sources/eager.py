@@ -13,15 +13,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
+import msgspec
 import tensorflow as tf
 
 from tfnb._tf.aliases import Handle, TfTensor
 from tfnb._tf.eager import HANDLES, EagerTensor
 from tfnb._tf.functions import Position, runtime
-from tfnb._tf.steps import form_of
+from tfnb._tf.steps import Form, form_of
 from tfnb._tf.variables import Key, read_handles, uid, variable_dtype
 from tfnb.graph.library import Library
 from tfnb.graph.rewriter import original_names
@@ -46,8 +47,6 @@ from tfnb.watch.step import (
     Values,
 )
 
-_Form = tuple[int, int, tuple[int, ...]]  # A tensor's number, dtype and shape.
-
 
 @dataclass(frozen=True, slots=True)
 class EagerSite:
@@ -71,13 +70,13 @@ def users_line(frame: FrameType | None) -> Position | None:
     return None
 
 
-class Noted(NamedTuple):
-    """An op, or a graph function, that ran eagerly."""
+class Noted(msgspec.Struct, gc=False):
+    """An op, or a graph function, that ran eagerly. There are many, and the cycle collector ignores them."""
 
     type: Any
     inputs: Sequence[int]
     attributes: tuple[Any, ...] | None
-    outputs: Sequence[_Form]
+    outputs: Sequence[Form]
     position: Position | None
     layer: LayerCall[int] | None
     backward: bool
@@ -88,9 +87,9 @@ class Transcript:
     """What ran under an outermost tape, and the backward passes through it. Tensors go by their numbers."""
 
     library: Library  # Has the functions that it called.
-    noted: list[tuple[Any, ...]] = field(default_factory=list)  # The fields of `Noted`.
+    noted: list[Noted] = field(default_factory=list)
     given: list[Value] = field(default_factory=list)  # The tensors that are kept, for the `Step`,
-    kept: dict[int, _Form] = field(default_factory=dict)  # and their forms.
+    kept: dict[int, Form] = field(default_factory=dict)  # and their forms.
     # Held weakly, since a handle keeps its variable's memory alive.
     handles: WeakValueDictionary[Key, Handle] = field(default_factory=WeakValueDictionary)
     variables: set[Key] = field(default_factory=set)
@@ -118,9 +117,9 @@ class Transcript:
             if op == "ReadVariableOp":
                 self.values.setdefault(numbers[0], outputs[0])
         else:
-            self._known.update([form[0] for form in forms])
+            self._known.update(map(uid, outputs))
         position = None if self.is_backward else users_line(sys._getframe(2))
-        self.noted.append((op, numbers, attributes, forms, position, self.layer, self.is_backward))
+        self.noted.append(Noted(op, numbers, attributes, forms, position, self.layer, self.is_backward))
 
     def fail(self, op: str, inputs: Sequence[Any], error: Exception) -> None:
         """Note an op that has raised. `inputs` are its wrapper's, and may be variables or Python numbers."""
@@ -161,11 +160,10 @@ class Transcript:
     def _program(self) -> Program:
         program = Program([], [], [], eager=True, device=self.device)
         program.variables = {key: Tensor(RESOURCE, key) for key in self.variables}
-        tensors = {number: Tensor(dtype) for number, dtype, _ in self.kept.values()}
+        tensors = {number: Tensor(form.dtype) for number, form in self.kept.items()}
         program.given, reader = list(tensors.values()), GraphReader(program)
         tensors |= program.variables
-        noted = [Noted(*fields) for fields in self.noted]
-        for op in noted:
+        for op in self.noted:
             self._write_out(op, tensors, reader)
         if self.failed and _function_of(self.failed):
             self._write_out(self.failed, tensors, reader)
@@ -177,8 +175,8 @@ class Transcript:
         for backward in self.backwards:
             reader.add_backward(backward.mapped(tensors.get), program)
         program.results = [tensors[number] for number in self.results if number in tensors]
-        program.batch = self._batch(program, [*noted, *filter(None, [self.failed])], tensors)
-        if not program.calls and any(map(_function_of, noted)) and program.looked_at:
+        program.batch = self._batch(program, [*self.noted, *filter(None, [self.failed])], tensors)
+        if not program.calls and any(map(_function_of, self.noted)) and program.looked_at:
             program.unseen = "it calls a function that was traced before the watch, or that has no layers"
         return program
 
@@ -190,18 +188,18 @@ class Transcript:
         elif op.type in ("Identity", "IdentityN"):
             outputs = [tensors.setdefault(number, Tensor(RESOURCE)) for number in op.inputs]
         else:
-            outputs = [tensors.get(number) or Tensor(dtype) for number, dtype, _ in op.outputs]
+            outputs = [tensors.get(form.number) or Tensor(form.dtype) for form in op.outputs]
             reader.program.ops.append(_op_of(op, tensors, outputs))
-        tensors.update(zip((form[0] for form in op.outputs), outputs, strict=False))
+        tensors.update(zip((form.number for form in op.outputs), outputs, strict=False))
 
     def _batch(self, program: Program, noted: Sequence[Noted], tensors: dict[int, Tensor]) -> list[Tensor]:
         """The tensors from outside with as many rows as the model's input, or else as most results."""
         forward = [op for op in noted if not op.backward]
-        made = {form[0] for op in forward if "Iterator" not in str(op.type) for form in op.outputs}
+        made = {form.number for op in forward if "Iterator" not in str(op.type) for form in op.outputs}
         rows = Counter(shape[0] for op in forward for shape in _activations(op))
         used = (number for op in forward for number in op.inputs)
         forms = (self.kept[number] for number in used if number in self.kept and number not in made)
-        sizes = {tensors[n]: shape[0] for n, dtype, shape in forms if shape and dtype not in HANDLES}
+        sizes = {tensors[one.number]: one.shape[0] for one in forms if one.shape and one.dtype not in HANDLES}
         data = without_shapes(program, sizes)
         given = {tensors.get(number) for call in self.calls for number in call.inputs}
         size = max(
@@ -233,7 +231,9 @@ def _attributes(op: Noted) -> tuple[Any, ...] | None:
 
 def _activations(op: Noted) -> Iterator[tuple[int, ...]]:
     return (
-        shape for _, dtype, shape in op.outputs if shape and dtype in FLOATS and op.type != "ReadVariableOp"
+        form.shape
+        for form in op.outputs
+        if form.shape and form.dtype in FLOATS and op.type != "ReadVariableOp"
     )
 
 
