@@ -27,7 +27,7 @@ from tfnb.watch.step import Op, Program, Rerun, Step, Tensor, Update, Value
 from tfnb.watch.timeline import Binding
 
 _IN_COMPILED_LOOP = "it is in a loop or a branch that XLA compiles"
-_MOST_DRAWN, _USUAL_ROWS = 1 << 20, 128  # Random numbers that a step keeps; a batch whose size is not known.
+_MOST_DRAWN, _USUAL_ROWS = 1 << 18, 128  # Random numbers that a step keeps; a batch whose size is not known.
 _NO_TAPE = "it takes its gradients without a tape"
 
 
