@@ -21,7 +21,7 @@ from tfnb.record.finding import Finding
 from tfnb.watch.copies import Copy
 from tfnb.watch.observers.origins import replayed
 from tfnb.watch.observers.reducing import statistics, to_host_if_small
-from tfnb.watch.plans import is_shared, plan_of
+from tfnb.watch.plans import Plan, is_shared, plan_of
 from tfnb.watch.step import Step, Tensor, Value, Values
 from tfnb.watch.timeline import Moment, Timeline
 
@@ -80,6 +80,15 @@ class NanSearch:
     def is_sound(self, step: Step) -> bool:
         return step.index not in self._bad
 
+    def is_only_drawn(self, step: Step, copy: Copy, timeline: Timeline) -> bool:
+        """Whether a copy has a NaN only because it drew other random numbers than its step."""
+        batch = map(step.given_by_tensor.get, step.program.batch)
+        if copy.exact or step.program.scaled or not math.isfinite(step.loss or 0) or _count_nonfinite(batch):
+            return False
+        after = timeline.after(step, step.trained)
+        weights = after.values if after and after.exact else timeline.weights(step)
+        return _count_nonfinite(weights.values()) <= (self._infinities or 0)
+
     def search(self, timeline: Timeline, until: Step, including: bool = True) -> Moment | None:
         """Go through the steps up to `until`. Gives the one that a new finding is about, if there is one."""
         self._awaited = False
@@ -108,7 +117,10 @@ class NanSearch:
         if self._infinities is None:
             self._infinities = _count_nonfinite(map(moment.values.get, trained))
         losses = [share for shares in program.losses.values() for share in shares] or program.targets
-        bad = _nonfinite(moment, [*losses, *program.gradients])
+        copy = Copy.of(step, moment.values)
+        bad = _nonfinite(copy, plan_of(program, [*losses, *program.gradients]))
+        if bad and self.is_only_drawn(step, copy, timeline):
+            return None
         in_loss = not bad.isdisjoint(losses) or not math.isfinite(step.loss or 0)
         self.skips = program.scaled
         if program.scaled and (bad or in_loss):
@@ -160,7 +172,7 @@ def _moment(timeline: Timeline, step: Step) -> Moment | None:
     return timeline.moment(step, step.program.looked_at)
 
 
-def _nonfinite(moment: Moment, tensors: list[Tensor]) -> set[Tensor]:
+def _nonfinite(copy: Copy, plan: Plan) -> set[Tensor]:
     found = set[Tensor]()
 
     def seen(tensor: Tensor, value: Value) -> None:
@@ -168,7 +180,7 @@ def _nonfinite(moment: Moment, tensors: list[Tensor]) -> set[Tensor]:
             found.add(tensor)
 
     with unrecorded():
-        Copy.of(moment.step, moment.values).run(plan_of(moment.step.program, tensors), seen)
+        copy.run(plan, seen)
     return found
 
 

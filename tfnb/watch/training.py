@@ -314,10 +314,12 @@ class Training:
             self._record_first_nan(timeline, step, before=step.index + 1)
         elif step.index > self._recorded and (moment := self._moment(timeline, step)):
             is_sample, is_end = wanted.reason == "sample", step is self._last or not step.index
-            if not (measurements := self._measure(moment, is_sample)).is_finite:
-                self._record_first_nan(timeline, step, before=step.index)
-            else:
+            if (measurements := self._measure(moment, is_sample)).is_finite:
                 self.nan_search.was_sound(step)
+            elif self.nan_search.is_only_drawn(step, measurements.copy, timeline):
+                return
+            else:
+                self._record_first_nan(timeline, step, before=step.index)
             priority = Priority.END if is_end else Priority.SAMPLE if is_sample else Priority.SPIKE
             self._record(moment, measurements, timeline, priority, is_sample)
             if measurements.copy.overran and not self._overran:

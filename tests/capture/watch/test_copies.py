@@ -154,6 +154,78 @@ def test_the_batch_behind_a_spike_is_recorded():
     assert run.at(77).history["labels"][0].value[0] == 100
 
 
+@pytest.mark.parametrize("in_one_call", [False, True])
+def test_a_copy_has_the_random_numbers_that_its_step_drew(in_one_call):
+    model, outputs = regressor(), tf.Variable(tf.zeros([150, 4, 1]), trainable=False)
+
+    def step(at):
+        with tf.GradientTape() as tape:
+            noisy = tf.constant(X[:4]) + tf.random.normal([4, 6])
+            loss = tf.reduce_mean((output := model(tf.nn.dropout(noisy, 0.3))) ** 2)
+        model.optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+        outputs[at].assign(output)
+
+    def train():
+        for at in tf.range(150):
+            traced(at)
+
+    traced = tf.function(step)
+    model.optimizer.build(model.trainable_variables)
+    with tfnb.capture(watch=model) as run:
+        tf.function(train)() if in_one_call else train()
+    for at in (0, 5, 101, 127, 149):
+        np.testing.assert_allclose(run.at(at).layers["out"].output[0].value, outputs[at], atol=1e-5)
+    assert run.notices == []
+
+
+def test_the_dropout_of_tf_keras_drops_the_same_units_in_a_copy():
+    class Noting(tf_keras.layers.Layer):
+        def call(self, inputs):
+            tf.print("dropped", inputs)
+            return inputs
+
+    model = regressor(tf_keras.layers.Dropout(0.5, name="drop"), Noting(), library=tf_keras)
+    run = fitted(model)
+    tf.random.set_seed(None)
+    for step in (0, 7, 131, 149):
+        np.testing.assert_array_equal(run.at(step).layers["drop"].output[0].value, run["dropped"][step].value)
+
+
+@pytest.mark.parametrize("count", [1, 1 << 19])
+def test_a_nan_from_a_rare_draw_is_traced_unless_too_much_is_drawn_to_keep(count):
+    weight = tf.Variable(1.0)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = weight * tf.sqrt(tf.random.uniform([count], seed=1)[0] - 0.004)
+        weight.assign_sub(1e-6 * tape.gradient(loss, weight))
+        return loss
+
+    with tfnb.capture(watch=weight) as run:
+        bad = next(at for at in range(2000) if np.isnan(step()))
+    (finding,) = alarms(run.findings)
+    assert (finding.step, finding.origin and finding.origin.op) == (bad, "Sqrt" if count == 1 else None)
+
+
+@pytest.mark.parametrize("in_gradient", [False, True])
+def test_a_nan_that_only_a_copy_draws_is_no_finding(in_gradient):
+    weight, draw = tf.Variable(1.0), tf.function(lambda: tf.random.uniform([1 << 19], seed=1)[0])
+    known = tf.constant([draw().numpy() for _ in range(12)])
+
+    @tf.function
+    def step():
+        is_known = tf.cast(tf.reduce_any(tf.random.uniform([1 << 19], seed=1)[0] == known), tf.float32)
+        with tf.GradientTape() as tape:
+            loss = tf.sqrt(weight * (is_known if in_gradient else 2 * is_known - 1))
+        weight.assign_sub(0.01 * tape.gradient(loss, weight))
+
+    with tfnb.capture(watch=weight) as run:
+        for _ in range(12):
+            step()
+    assert (np.isfinite(weight), "non-finite" in [finding.code for finding in run.findings]) == (True, False)
+
+
 def test_a_copy_that_differs_from_its_step_is_said_to():
     table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 1.0)
     weight = tf.Variable(1.0)
