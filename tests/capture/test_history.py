@@ -186,3 +186,14 @@ print(early, run.history["loss"].count, run.notices)
 def test_a_cell_may_import_keras_itself():
     done = subprocess.run([sys.executable, "-c", LATE], capture_output=True, text=True, timeout=300)
     assert done.stdout.strip() == "set() 2 []", done.stderr
+
+
+def test_a_fit_whose_model_is_compiled_meanwhile_raises_its_own_error():
+    def error(context):
+        model = compiled()
+        again = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: model.compile("sgd", "mse"))
+        with pytest.raises(TypeError) as caught, context:
+            fit(model, callbacks=[again])
+        return str(caught.value)
+
+    assert error(tfnb.capture()) == error(nullcontext())

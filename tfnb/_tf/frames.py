@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import inspect
+import os
 import re
 import sysconfig
 from collections import ChainMap
@@ -146,10 +147,24 @@ def uncollected() -> Iterator[None]:
 
     They would count as long-lived, and so bring on full collections, at a third of a second each.
     """
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
+    _PAUSES.append(None)
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
+        _PAUSES.pop()
+
+
+def _resume_in_child() -> None:
+    """Another thread may fork during a pause, as to start the workers of a data loader."""
+    if _PAUSES:
+        gc.enable()
+
+
+_PAUSES: list[None] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume_in_child)

@@ -68,7 +68,8 @@ class LoopListener(Protocol):
     def calling(self, model: KerasModel, fitting: bool) -> Callable[[Any], Any] | None:
         """The training function is about to be called, by `fit` or else by `train_on_batch`.
 
-        The returned function is given the logs, and gives them back. If the call raises, it is dropped.
+        The returned function, if any, is given the logs and gives them back. If the call raises, that
+        function is dropped unused, which the listener can notice through a weak reference.
         """
 
     def evaluation_began(self, model: KerasModel, phase: Phase) -> Callable[[bool], None] | None:
@@ -302,7 +303,7 @@ class _TrainFunction:
         loop = caller.f_code.co_name
         if loop not in _LOOPS or not _is_keras(caller) or not (listener := self._listener()):
             return function
-        if (returned := listener.calling(model, loop == "fit")) is None:
+        if not callable(function) or (returned := listener.calling(model, loop == "fit")) is None:
             return function
         return partial(reduce, operator.matmul, (_Stage(function), _Stage(returned)))
 

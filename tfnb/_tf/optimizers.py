@@ -54,9 +54,7 @@ class OptimizerSettings:
         self.has_stepped = False
         self._read = read
         self._parts = getattr(self._inner, "_inner_optimizers", [self._inner])
-        self._readers: list[
-            tuple[KerasOptimizer, Any, Callable[[], Any]]
-        ] = []  # Each with its part and rate.
+        self._readers: list[tuple[KerasOptimizer, Any, Callable[[], Any]]] = []  # Part, rate, reader.
         self._look_up()
 
     def read(self) -> tuple[Any, ...]:

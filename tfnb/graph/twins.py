@@ -141,7 +141,7 @@ class Twins:
 
     def __init__(self, probed: Callable[[FunctionProto], bool]) -> None:
         self.functions: dict[bytes, TwinnedFunction] = {}
-        self.routines: dict[bytes, Any] = {}  # How the latest call of each was followed and run.
+        self.latest_calls: dict[bytes, Any] = {}  # The runtime's, which go with their functions.
         self.notes = Notes()
         self._probed = probed
         self._pinned: set[object] = set()
@@ -159,5 +159,5 @@ class Twins:
 
     def _forget(self, name: bytes) -> None:
         if (function := self.functions.pop(name, None)) is not None:
-            self.routines.pop(name, None)
+            self.latest_calls.pop(name, None)
             function.drop_twins()

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
@@ -88,6 +88,15 @@ Ended = Callable[[BaseException | None], Routine | None]
 Observer = Callable[[FunctionCall], Ended | None]  # It raises only for `--stop`.
 
 
+class _LatestCall(NamedTuple):
+    """A function's latest call, without its tensors, and for whom it was made."""
+
+    call: FunctionCall
+    routine: Routine
+    recorder: Recorder | None
+    observers: list[Observer]
+
+
 class Functions:
     """The twins of this process's functions, and the hook that calls them."""
 
@@ -116,12 +125,11 @@ class Functions:
     def observed_by(self, observer: Observer) -> Iterator[None]:
         """Tell `observer` of each call within the block."""
         self._observers.append(observer)
-        self.twins.routines.clear()
         try:
             yield
         finally:
             self._observers.remove(observer)
-            self.twins.routines.clear()
+            self.twins.latest_calls.clear()
 
     def may_watch(self, call: FunctionCall) -> bool:
         """Whether a twin with `step_taps` would give the program the very numbers that it gets without."""
@@ -156,24 +164,22 @@ class Functions:
         return self._twin_of(recorder, FunctionCall(function, [], 0, functions.setting()))
 
     def _calling(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        known, routines, observers = self.twins.functions, self.twins.routines, self._observers
+        known, latest, observers = self.twins.functions, self.twins.latest_calls, self._observers
 
         def call_function(runtime: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
             function = known.get(name)
             try:
                 if function is not None and function.quiet and not (observers or function.seeded):
                     return original(runtime, name, tensor_inputs, num_outputs)
-                if (
-                    routines
-                    and (results := self._repeat(name, partial(original, runtime), tensor_inputs)) is not None
-                ):
+                run = partial(original, runtime)
+                if name in latest and (results := self._repeat(name, run, tensor_inputs)) is not None:
                     return results[:num_outputs] or None
                 if (function is None or self._broken) and (function := self._registered(name)) is None:
                     return original(runtime, name, tensor_inputs, num_outputs)
                 if (setting := self._setting(function)) is None:
                     return original(runtime, name, tensor_inputs, num_outputs)
                 call = FunctionCall(function, list(tensor_inputs), num_outputs, setting)
-                (self._observed if observers else self._run)(call, partial(original, runtime))
+                (self._observed if observers else self._run)(call, run)
             except tf.errors.OpError as error:
                 _disguise(error)
                 raise
@@ -200,25 +206,25 @@ class Functions:
                     ended(error)
                 raise
             routines = [ended(None) for ended in waiting]
-        function = call.function
-        if (
-            any(routines)
-            and len(self._observers) == 1
-            and not (function.dataset_inputs or function.may_return_taps)
-        ):
-            bare = replace(call, inputs=[], results=())
-            self.twins.routines[function.name.encode()] = routines[0], bare, self._sink.recorder
+        function, observers = call.function, self._observers[:]
+        routine = routines[0] if len(observers) == len(routines) == 1 else None
+        if routine is not None and not (function.dataset_inputs or function.may_return_taps):
+            name, call = function.name.encode(), replace(call, inputs=[], results=())
+            self.twins.latest_calls[name] = _LatestCall(call, routine, self._sink.recorder, observers)
 
     def _repeat(
         self, name: bytes, run: Callable[..., Any], inputs: list[TfTensor]
     ) -> Sequence[TfTensor] | None:
         """Run a call as the function's last was run. None if something has changed since."""
-        if (latest := self.twins.routines.pop(name, None)) is None:  # No other thread can have it meanwhile.
+        if (latest := self.twins.latest_calls.pop(name, None)) is None:  # No other thread gets it.
             return None
-        routine, call, recorder = latest
-        if recorder is not self._sink.recorder or functions.setting() is not call.setting:
-            return None
-        if call.function.seeded and not self._has_drawn(call.function):
+        call, routine, recorder, observers = latest
+        if (
+            recorder is not self._sink.recorder
+            or observers != self._observers
+            or functions.setting() is not call.setting
+            or (call.function.seeded and not self._has_drawn(call.function))
+        ):
             return None
         with Uninterrupted():
             if not routine.begin(inputs):
@@ -230,7 +236,7 @@ class Functions:
                 raise
             routine.end(results)
         if twin is call.twin:
-            self.twins.routines[name] = latest
+            self.twins.latest_calls[name] = latest
         return results
 
     def _run(self, call: FunctionCall, run: Callable[..., Any]) -> None:

@@ -66,9 +66,7 @@ class PlanPart:
     planned: Sequence[PlannedOp]
     reads: Sequence[Op] = ()
     function: PartFunction | None = None
-    unneeded: Sequence[
-        Tensor
-    ] = ()  # What the function or an earlier part has given, and no later part needs.
+    unneeded: Sequence[Tensor] = ()  # After the function has run.
 
 
 def parts_of(plan: Plan, runs_alone: Callable[[Op], bool]) -> Iterator[PlanPart]:

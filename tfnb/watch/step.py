@@ -98,11 +98,23 @@ class LayerCall(Generic[T]):
     def scope(self) -> str:
         return self.layer.name if self.parent is None else f"{self.parent.scope}/{self.layer.name}"
 
+    @cached_property
+    def _bare(self) -> LayerCall[Any]:
+        return self.mapped(lambda _: None)
+
     def mapped(self, tensor: Callable[[T], U | None]) -> LayerCall[U]:
+        """The call in other terms. Its `parent` has no tensors, as a symbolic one would hold its graph."""
         inputs = [found for found in map(tensor, self.inputs) if found is not None]
         output = None if self.output is None else tensor(self.output)
         return LayerCall(
-            self.layer, self.parent, inputs, self.training, self.taped, self.source, self.number, output
+            self.layer,
+            self.parent and self.parent._bare,
+            inputs,
+            self.training,
+            self.taped,
+            self.source,
+            self.number,
+            output,
         )
 
 

@@ -23,7 +23,7 @@ from tfnb._tf.steps import size_of
 from tfnb._tf.variables import Key, read_handles
 from tfnb.graph.view import Graph
 from tfnb.watch.copies import CopyVariable, advance
-from tfnb.watch.step import Step, Values
+from tfnb.watch.step import Program, Step, Values
 
 RECENT = 50  # So many steps are kept if they fit.
 
@@ -67,7 +67,7 @@ class Timeline:
         self.steps: list[Step] = []
         self.count = 0  # Of all the steps that there were.
         self.handles: dict[Key, Handle] = {}
-        self.functions: list[tuple[AtomicFunction, Collection[Graph]]] = []  # The latest. See `hold`.
+        self.functions: dict[Program, tuple[AtomicFunction, Collection[Graph]]] = {}  # See `hold`.
         self.stale: set[Key] = set()  # Written by something else since the latest step.
         self.budget = 0  # The bytes that it may keep alive, though it always keeps one snapshot.
         self.is_stretched = False  # Enough steps or bytes have built up for the next checkpoint.
@@ -93,13 +93,17 @@ class Timeline:
         self.is_stretched = self._stretch >= self._interval or 2 * self._stretch_bytes > self.budget
         self.steps.append(step)
 
-    def hold(self, function: AtomicFunction, graphs: Collection[Graph]) -> None:
-        """Keep a step's function alive. It takes a copy forward, and knows the lines of its `graphs`."""
-        self.functions.append((function, graphs))
+    def hold(self, program: Program, function: AtomicFunction, graphs: Collection[Graph]) -> None:
+        """Keep the latest few functions alive. Each takes copies forward, and knows its `graphs`' lines.
+
+        One that calls Python or reads an iterator is not kept, since it may hold the model or its input.
+        """
+        self.functions[program] = function, graphs
+        if any("PyFunc" in op.type or "Iterator" in op.type for op in program.all_ops()):
+            self._release(program)
         if len(self.functions) > _MOST_FUNCTIONS:
-            for graph in self.functions[0][1]:
-                graph.keep_traces()
-            del self.functions[0]
+            self._release(oldest := next(iter(self.functions)))
+            del self.functions[oldest]
 
     def checkpoint(self, is_end_known: bool) -> None:
         """Drop the steps that are no longer recent or do not fit, and choose the next interval.
@@ -208,7 +212,7 @@ class Timeline:
 
     def close(self) -> None:
         """No step will follow. Those that are kept no longer hold the user's variables."""
-        self.handles, self.functions, self._binding, self._host_copies = {}, [], None, {}
+        self.handles, self.functions, self._binding, self._host_copies = {}, {}, None, {}
         if sum(step.size for step in self.steps) > self.budget:
             self.steps = []
         for step in self.steps if accelerators() else ():
@@ -217,6 +221,11 @@ class Timeline:
     def rest(self) -> None:
         """Let go of the copy that has gone forward."""
         self._cursor = None
+
+    def _release(self, program: Program) -> None:
+        for graph in self.functions[program][1]:
+            graph.keep_traces()
+        self.functions[program] = None, ()
 
     def _in_place(self, keys: Iterable[Key]) -> Values:
         return read_handles({key: self.handles[key] for key in keys if key in self.handles})

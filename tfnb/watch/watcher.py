@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfnb._tf.aliases import AtomicFunction, Handle, KerasOptimizer
+from tfnb._tf.aliases import Handle, KerasOptimizer
 from tfnb._tf.frames import uncollected
-from tfnb._tf.functions import on_definition
+from tfnb._tf.functions import calling_function, on_definition
 from tfnb._tf.keras import Data
 from tfnb._tf.private import optional
 from tfnb._tf.variables import Key, on_writes
@@ -191,8 +191,10 @@ class Watcher:
         step.updates = [*step.updates, update]
         self._training_of(step).timeline.handles.update(handles)
 
-    def hold(self, step: Step, function: AtomicFunction, graphs: Collection[Graph]) -> None:
-        self._training_of(step).timeline.hold(function, graphs)
+    def hold(self, step: Step, graphs: Collection[Graph]) -> None:
+        """Keep the function that is being called for this step alive. `graphs` are its own."""
+        if step.program not in (timeline := self._training_of(step).timeline).functions:
+            timeline.hold(step.program, calling_function(), graphs)
 
     def call_returned(self, step: Step) -> None:
         """A call has returned whose steps began in taps. `step` was the last of them."""

@@ -191,6 +191,20 @@ def test_the_dropout_of_tf_keras_drops_the_same_units_in_a_copy():
         np.testing.assert_array_equal(run.at(step).layers["drop"].output[0].value, run["dropped"][step].value)
 
 
+def test_draws_that_turn_out_large_do_not_crowd_out_the_recent_steps():
+    weight = tf.Variable(1.0)
+
+    @tf.function(input_signature=[tf.TensorSpec([], tf.int32)])
+    def step(count):
+        with tf.GradientTape() as tape:
+            loss = weight**2 * tf.reduce_mean(tf.random.uniform([count]))
+        weight.assign_sub(0.01 * tape.gradient(loss, weight))
+
+    with tfnb.capture(watch=weight) as run:
+        before = [(float(weight), step(1 << 22))[0] for _ in range(14)]
+    assert [run.at(at)["weights/Variable:0"][0].mean for at in range(14)] == before
+
+
 @pytest.mark.parametrize("count", [1, 1 << 19])
 def test_a_nan_from_a_rare_draw_is_traced_unless_too_much_is_drawn_to_keep(count):
     weight = tf.Variable(1.0)
@@ -296,6 +310,32 @@ def test_a_sweep_keeps_no_model_alive_and_judges_each_by_itself():
         ("dead-units", 20),
     ]
     assert len([row for row in run.training.rows if row.name.startswith("first")]) == 48
+
+
+@pytest.mark.parametrize("calls_python", [False, True])
+def test_a_run_holds_neither_the_variables_nor_the_iterator_of_a_traced_step(calls_python):
+    def train():
+        model, rows = regressor(optimizer="sgd"), iter(tf.data.Dataset.from_tensors(X[:4]).repeat())
+
+        @tf.function
+        def step():
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(model(next(rows)) ** 2)
+            model.optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+            if calls_python:
+                tf.py_function(lambda: model.count_params(), [], tf.int32)
+
+        for _ in range(3):
+            step()
+        return list(map(weakref.ref, [model, rows._iterator_resource, model.weights[0].value.handle]))
+
+    with tfnb.capture(watch=True) as run:
+        alive = train()
+    tf.random.set_seed(None)
+    gc.collect()
+    gc.collect()
+    assert [thing() is None for thing in alive] == [True] * 3
+    assert run.at(2).layers["out"].output[0].value.shape == (4, 1)
 
 
 @pytest.mark.parametrize("eager", [False, True])

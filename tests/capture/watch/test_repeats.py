@@ -45,7 +45,12 @@ def test_a_seed_that_is_set_between_steps_gives_the_numbers_that_it_gives_unwatc
 
 def test_a_capture_within_the_watch_gets_the_prints_of_its_own_steps():
     weight = tf.Variable([3.0, 4.0], name="w")
-    step = tf.function(lambda x: [tf.print("x", x), descend(weight, x)] and None)
+
+    @tf.function
+    def step(x):
+        tf.print("x", x)
+        descend(weight, x)
+
     with tfnb.capture(watch=weight) as outer:
         for _ in range(3):
             step(X)

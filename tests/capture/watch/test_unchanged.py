@@ -228,3 +228,36 @@ def test_a_log_that_is_no_array_costs_only_itself():
     with tfnb.capture() as run:
         model.fit(X, X[:, :3], verbose=0)
     assert (list(run.history), run.notices) == (["loss", "learning_rate"], [])
+
+
+def test_a_random_op_whose_result_is_not_used_still_does_not_run():
+    weight = tf.Variable(1.0)
+
+    @tf.function
+    def step(limit):
+        tf.random.uniform([], 0, limit, tf.int32)  # It would raise.
+        with tf.GradientTape() as tape:
+            loss = weight * tf.random.uniform([], 1, 1)
+        weight.assign_sub(tape.gradient(loss, weight))
+
+    with tfnb.capture(watch=weight) as run:
+        for _ in range(3):
+            step(tf.constant(0))
+    assert (float(weight), run.notices) == (-2, [])
+
+
+def test_the_dropout_of_an_output_without_a_loss_changes_no_bit():
+    def weights(context):
+        tf_keras.backend.clear_session()  # The order of a sum depends on the layers' names.
+        tf_keras.utils.set_random_seed(0)
+        dense, given = tf_keras.layers.Dense, tf_keras.Input((8,))
+        middle = dense(64)(given) + dense(64)(given) + dense(64)(given)
+        heads = dense(1)(middle + dense(64)(given)), dense(1)(tf_keras.layers.Dropout(0.2)(middle))
+        model, x = tf_keras.Model(given, heads), np.random.default_rng(0).random((320, 8))
+        model.compile("sgd", ["mse", None])
+        with context:
+            model.fit(x, x.sum(1), verbose=0)
+        tf.random.set_seed(None)
+        return [weight.tobytes() for weight in model.get_weights()]
+
+    assert weights(tfnb.capture(watch=True)) == weights(nullcontext())

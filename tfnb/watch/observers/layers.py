@@ -140,7 +140,7 @@ class Measurer:
         for tensor, subject, measure in self._wanted_measures():
             self._measures[tensor].append((subject, measure))
         self._plan = Plan(program, [*self._recorded, *self._measures, *self._weights, *self._of_variables])
-        self._plan.is_repeated = bool(backwards)
+        self._plan.is_repeated = bool(backwards)  # Training has many samples.
 
     @classmethod
     def of(cls, program: Program, paths: Paths, unwatched_too: bool = False) -> Measurer:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,15 +18,15 @@ from tfnb.graph import view
 from tfnb.graph.library import Library, Notes
 from tfnb.graph.view import OPAQUE, Graph, is_backward, is_update, unnumbered, within
 from tfnb.watch.plans import kind_of, written_by
+from tfnb.watch.sources.draws import MOST_DRAWN, draws_worth_keeping
 from tfnb.watch.sources.graphs import BackwardNote, GraphReader, built_in_data, inferred_backward
 from tfnb.watch.sources.retracing import Retracer
 from tfnb.watch.sources.shapes import without_shapes
 from tfnb.watch.sources.taps import Address, Path, StepSite, StepTaps, graph_at, outermost, place_of, sites_in
-from tfnb.watch.step import Op, Program, Rerun, Step, Tensor, Update, Value
+from tfnb.watch.step import Program, Rerun, Step, Tensor, Update, Value
 from tfnb.watch.timeline import Binding
 
 _IN_COMPILED_LOOP = "it is in a loop or a branch that XLA compiles"
-_MOST_DRAWN, _USUAL_ROWS = 1 << 18, 128  # Random numbers that a step keeps; a batch whose size is not known.
 _NO_TAPE = "it takes its gradients without a tape"
 
 
@@ -52,7 +51,6 @@ class TracedStep:
     tensors: Mapping[Graph, Mapping[str, Tensor]]  # The program's, by the graphs' refs.
     reruns: dict[object, Rerun | None] = field(default_factory=dict)  # By twin.
     kept_size: int = 0  # The bytes of the latest step's `kept`, which the next is expected to have too.
-    is_held: bool = False  # Its timeline has been given its function.
 
     @cached_property
     def describe(self) -> Callable[[], Program]:
@@ -63,6 +61,15 @@ class TracedStep:
     def step(self, number: int, given: list[Value], rerun: Rerun | None = None) -> Step:
         size = size_of(map(given.__getitem__, self.varying)) + self.kept_size
         return Step(number, self.updates, given, self.describe, rerun=rerun, size=size)
+
+    def keep(self, step: Step, outputs: Sequence[Value]) -> None:
+        """Give a step that has run its `kept` outputs. Draws that turn out too large are given up."""
+        first = len(step.given)
+        step.given += map(outputs.__getitem__, self.kept)
+        if (size := size_of(step.given[first:])) > MOST_DRAWN and self.program.first_draw is not None:
+            del step.given[self.program.first_draw :], self.kept[self.program.first_draw - first :]
+            size, self.binding = size_of(step.given[first:]), replace(self.binding, repeatable=False)
+        step.size, self.kept_size = step.size + size - self.kept_size, size
 
     def add_hidden_updates(self, weights_among: Callable[[list[Key]], tuple[Key, ...]]) -> None:
         """Add an update for weights that move without a gradient, like a teacher's moving average."""
@@ -93,7 +100,7 @@ class Reading:
 
     @cached_property
     def is_one_step(self) -> bool:
-        """Whether each call is exactly one step, which is given its batch."""
+        """Whether each call is exactly one step, which is given its batch, and writes nothing besides."""
         sites = self.taps.sites
         return len(sites) == 1 and not (sites[0].calls_back or self.written_between or self.iterator)
 
@@ -172,7 +179,8 @@ class FunctionReader:
         if self._trains and not self._find_backward_passes(program, reader):
             return None
         varying = self._find_batch(program, site, reader.tensors[graph], places)
-        draws = _draws_worth_keeping(program) if self._keeps_draws else []
+        draws = draws_worth_keeping(program) if self._keeps_draws else []
+        draws *= all(_can_return(program, tensor) for tensor in draws)
         if is_new:
             site.outputs = list(self._missing(program, site, draws))
         outputs = [reader.tensors[graph_at(graph, output.graph)][output.ref] for output in site.outputs]
@@ -186,6 +194,8 @@ class FunctionReader:
             program.makers[outputs[place]].kept = True
 
         kinds = {kind_of(op.type) for op in program.all_ops() if not op.kept and op.type != "Assert"}
+        if program.first_draw is not None:  # TensorFlow prunes any others.
+            kinds.discard("random")
         binding = Binding(
             {key: self._inputs[place] for place, key in self._keys.items() if key in program.variables},
             frozenset(key for op in program.ops for key in written_by(op)),
@@ -301,37 +311,16 @@ def _is_training_write(op: str) -> bool:
 def _is_foreign(program: Program, tensor: Tensor) -> bool:
     """Whether a tensor comes from outside the step, and a twin can return it."""
     op = program.makers.get(tensor)
-    if op is None or kind_of(op.type) != "foreign" or tensor in program.batch:
+    is_outside = op is not None and kind_of(op.type) == "foreign" and tensor not in program.batch
+    return is_outside and _can_return(program, tensor)
+
+
+def _can_return(program: Program, tensor: Tensor) -> bool:
+    """Whether a tensor has values, and is made uncompiled, right beside its step's tape."""
+    node = program.makers[tensor].node
+    if node is None or node.graph.compiled or tf.as_dtype(tensor.dtype) in OPAQUE:
         return False
-    return _can_return(program, op) and tf.as_dtype(tensor.dtype) not in OPAQUE
-
-
-def _can_return(program: Program, op: Op) -> bool:
-    """Whether an op is right beside its step's tape, and uncompiled."""
-    return (
-        op.node is not None
-        and not op.node.graph.compiled
-        and (not program.backwards or _trains(op.node.graph))
-    )
-
-
-def _draws_worth_keeping(program: Program) -> list[Tensor]:
-    """The results of a step's stateful random ops, if they are few and a twin can return them all.
-
-    With them a copy is exact, and can go forward from a snapshot.
-    """
-    ops = [op for op in program.all_ops() if kind_of(op.type) == "random"]
-    if not all(op.outputs[0] in program.makers and _can_return(program, op) for op in ops):
-        return []
-    return [op.outputs[0] for op in ops] if sum(map(_elements_of, ops)) <= _MOST_DRAWN else []
-
-
-def _elements_of(op: Op) -> float:
-    """The size of an op's result, as far as its trace tells. Only its first axis may be unknown."""
-    assert op.node is not None
-    if (shape := op.node.traced_shape) is None or None in shape[1:]:
-        return math.inf
-    return math.prod(_USUAL_ROWS if length is None else length for length in shape)
+    return not program.backwards or _trains(node.graph)
 
 
 def _is_table(argument: view.GraphTensor) -> bool:

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from tfnb._tf.aliases import Handle, TfTensor
 from tfnb._tf.frames import uncollected
 from tfnb._tf.functions import calling_function
-from tfnb._tf.steps import call_attributes, capture_count, relay, size_of
+from tfnb._tf.steps import call_attributes, capture_count, relay
 from tfnb._tf.variables import uid, variable_dtype
 from tfnb.graph.twins import TwinnedFunction
 from tfnb.probes.probe import Values
@@ -206,11 +206,8 @@ class _WatchedCall:
     def begin(self, site: StepSite, values: Sequence[Value], may_look: bool, exact: bool = True) -> None:
         if (traced := self.reading.steps.get(site)) is None:
             return
-        watcher, step = (
-            self._watcher,
-            traced.step(0, [*map(self.call.inputs.__getitem__, traced.places), *values]),
-        )
-        step.exact = exact
+        step = traced.step(0, [*map(self.call.inputs.__getitem__, traced.places), *values])
+        watcher, step.exact = self._watcher, exact
         self._step, self._traced, self._is_unfinished, self._count = step, traced, True, self._count + 1
         if self._evaluation is not None:
             self._evaluation.add(step, traced.binding)
@@ -256,9 +253,8 @@ class _WatchedCall:
 
     def _ended(self, step: Step, error: BaseException | None) -> None:
         watcher, call, traced = self._watcher, self.call, self._traced
-        if self._evaluation is None and not traced.is_held:
-            traced.is_held = True
-            watcher.hold(step, calling_function(), traced.tensors.keys())
+        if self._evaluation is None:
+            watcher.hold(step, traced.tensors.keys())
         if error is None and traced.site.is_root:
             self.produced(traced.site, call.results)
             if call.twin not in traced.reruns:
@@ -356,7 +352,5 @@ def _take_outputs(watcher: Watcher, traced: TracedStep, step: Step, values: Sequ
             has_loss = True
             watcher.losses.add(step, update, [*map(values.__getitem__, places)])
     if traced.kept and max(traced.kept) < len(values):
-        step.given += (kept := [*map(values.__getitem__, traced.kept)])
-        expected, traced.kept_size = traced.kept_size, size_of(kept)
-        step.size += traced.kept_size - expected
+        traced.keep(step, values)
     return has_loss
