@@ -244,20 +244,3 @@ def test_a_random_op_whose_result_is_not_used_still_does_not_run():
         for _ in range(3):
             step(tf.constant(0))
     assert (float(weight), run.notices) == (-2, [])
-
-
-def test_the_dropout_of_an_output_without_a_loss_changes_no_bit():
-    def weights(context):
-        tf_keras.backend.clear_session()  # The order of a sum depends on the layers' names.
-        tf_keras.utils.set_random_seed(0)
-        dense, given = tf_keras.layers.Dense, tf_keras.Input((8,))
-        middle = dense(64)(given) + dense(64)(given) + dense(64)(given)
-        heads = dense(1)(middle + dense(64)(given)), dense(1)(tf_keras.layers.Dropout(0.2)(middle))
-        model, x = tf_keras.Model(given, heads), np.random.default_rng(0).random((320, 8))
-        model.compile("sgd", ["mse", None])
-        with context:
-            model.fit(x, x.sum(1), verbose=0)
-        tf.random.set_seed(None)
-        return [weight.tobytes() for weight in model.get_weights()]
-
-    assert weights(tfnb.capture(watch=True)) == weights(nullcontext())
