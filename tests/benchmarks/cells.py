@@ -92,7 +92,7 @@ def looping(wrap, steps):
 
 
 def gan(steps):
-    """Its noise comes from a stateful op, so tfnb keeps the weights of every step."""
+    """Its noise comes from a stateful op, so tfnb keeps that with every step."""
     real = table(64, 32)[0]
 
     def train():

@@ -36,12 +36,13 @@ def test_a_tensor_of_one_value(value):
     )
 
 
-@pytest.mark.parametrize("width", [1, 3, 32, 256, 257])
+@pytest.mark.parametrize("width", [1, 3, 32, 256, 257, 1500])
 def test_each_unit_is_measured_over_all_rows(width):
     rng = np.random.default_rng(width)
     array = (
         rng.normal(rng.normal(size=width), size=(rng.integers(3, 9), 401, width)).clip(0).astype("float32")
     )
+    array[..., 1::7] = 0  # Dead units.
     table = array.reshape(-1, width).astype(float)
     np.testing.assert_allclose(moments(tf.constant(array)), (table.mean(0), table.var(0)), 1e-3, 1e-6)
     np.testing.assert_allclose(flat_shares(tf.constant(array), "relu")[1], (table == 0).mean(0))

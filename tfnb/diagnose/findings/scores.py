@@ -113,7 +113,7 @@ def score_of(step: int, loss: LossInputs, batches: Sequence[Predictions]) -> Sco
         error = np.linalg.norm(ours - ratio * theirs) / theirs.sum()
         return _Gain(1 - ratio, error, ours.sum() / weights.sum(), theirs.sum() / weights.sum())
 
-    squared = gain(np.square(outputs - targets), np.square(mean - targets))
+    squared = gain(_mean_squares(outputs - targets), spread := _mean_squares(mean - targets))
     if not squared.baseline > 0:
         return None
     guess, ranking = mean.item() if mean.size == 1 else math.nan, []
@@ -122,7 +122,7 @@ def score_of(step: int, loss: LossInputs, batches: Sequence[Predictions]) -> Sco
         value, baseline = squared.value, squared.baseline
         if not loss.averaged:  # Such as a quantile's loss, which is meant to miss the mean.
             shifted = outputs - np.average(outputs - targets, 0, weights)
-            ranking = [gain(np.square(shifted - targets), np.square(mean - targets))]
+            ranking = [gain(_mean_squares(shifted - targets), spread)]
     else:
         picked, truth, guessed = (_picked(part, task) for part in (outputs, targets, mean[None]))
         others = [gain(picked != truth, guessed != truth)]
@@ -142,6 +142,11 @@ def score_of(step: int, loss: LossInputs, batches: Sequence[Predictions]) -> Sco
         constant=constant,
         weighted=bool(np.ptp(weights) > 0),
     )
+
+
+def _mean_squares(table: Array) -> Array:
+    """Those of each row, as one column. A language model's table is too large to square as a whole."""
+    return np.asarray(np.einsum("ij,ij->i", table, table)[:, None] / table.shape[1])
 
 
 class _Gain(NamedTuple):

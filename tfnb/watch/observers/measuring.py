@@ -18,6 +18,7 @@ from tfnb.watch.step import Value
 _HEAD_ELEMENTS = 1 << 18
 _NEAR = 0.01  # A unit this close to a limit has a fiftieth of its steepest slope, or less.
 _FADED = 1e-3
+_BYTE = 255  # Rows of a piece on the host. They fit in a cache, and their count in a byte.
 _WIDE, _FEW_ROWS = 1024, 1024  # Narrow rows are joined up to so many columns, unless they are few.
 
 
@@ -29,7 +30,7 @@ def flat_shares(tensor: Value, curve: ActivationKind) -> tuple[int, Array]:
     xp, table = _table(tensor)
     if curve == "softmax":
         table = xp.max(table, -1, keepdims=True)
-    counts = _column_sums(table, lambda rows: xp.count_nonzero(_is_flat(rows, curve), 0))
+    counts = _column_sums(table, lambda rows: _count(_is_flat(rows, curve)))
     return len(table), counts / max(len(table), 1)
 
 
@@ -50,14 +51,14 @@ def extremes(tensor: Value) -> tuple[float, float]:
     return (float(xp.min(table)), float(xp.max(table))) if all(table.shape) else (math.nan, math.nan)
 
 
-def heads(output: Value, *others: Value) -> tuple[Any, ...]:
+def heads(output: Value, *others: Value, elements: int = _HEAD_ELEMENTS) -> tuple[Any, ...]:
     """The first examples of an output and of what goes with it, since a language model's take gigabytes.
 
     The output gets an axis of examples, one of rows within an example, and one of units.
     """
     (xp, table), size = _table(output), output.shape[0] if output.ndim else 1
     length, width = len(table) // max(size, 1), table.shape[1]
-    most = max(_HEAD_ELEMENTS // max(width, 1), 32)
+    most = max(elements // max(width, 1), 32)
     rows = min(length, most)
     examples = min(size, max(most // max(length, 1), 1))
 
@@ -103,12 +104,20 @@ def _column_sums(table: Held, sums_of: Callable[[Held], Held]) -> Array:
     length, width = table.shape
     if is_on_device(table):
         parts: Iterable[Held] = (tf.cast(table[some], "float32") for some in pieces(length, width))
-    elif 1 < width <= _WIDE // 4 and length > _FEW_ROWS:
-        folded = length - length % (abreast := _WIDE // width)
-        parts = table[:folded].reshape(-1, abreast * width), table[folded:]
+    elif length > _FEW_ROWS and width > 1:
+        folded = length - length % (abreast := max(_WIDE // width, 1))
+        wide = table[:folded].reshape(-1, abreast * width)
+        parts = *(wide[start : start + _BYTE] for start in range(0, len(wide), _BYTE)), table[folded:]
     else:
         return np.asarray(sums_of(table))
     return np.asarray(sum(np.asarray(sums_of(part)).reshape(-1, width).sum(0) for part in parts))
+
+
+def _count(mask: Held) -> Held:
+    """How many of each column are true. NumPy adds bytes ten times as fast as it counts."""
+    if is_on_device(mask):
+        return tf.experimental.numpy.count_nonzero(mask, 0)
+    return mask.view(np.uint8).sum(0, np.uint8 if len(mask) <= _BYTE else np.intp).astype(np.intp)
 
 
 @np.errstate(all="ignore")

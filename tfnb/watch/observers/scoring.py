@@ -26,7 +26,8 @@ from tfnb.watch.plans import plan_of
 from tfnb.watch.step import Program, Step, Tensor, Value, Values
 
 FEWEST_EXAMPLES, MOST_EXAMPLES = 128, 1024
-_MOST_BATCHES, _MOST_ELEMENTS = 256, 1 << 22
+_MOST_BATCHES = 256
+_MOST_ELEMENTS, _BATCH_ELEMENTS = 3 << 20, 1 << 20  # Of outputs: in all, and from one batch.
 
 
 Weights = Callable[[Step, Set[Key]], Values]  # Gives those variables that a step is to be run with.
@@ -120,7 +121,7 @@ def _predictions(loss: anatomy.LossInputs, values: Mapping[Tensor, Value]) -> Pr
     if output is None or target is None:
         return None
     weight = values.get(loss.weight.tensor) if loss.weight else None
-    return Predictions.of(loss, *measuring.heads(output, target, weight))
+    return Predictions.of(loss, *measuring.heads(output, target, weight, elements=_BATCH_ELEMENTS))
 
 
 def _bare(step: Step) -> Step:
