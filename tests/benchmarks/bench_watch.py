@@ -12,7 +12,7 @@ from pathlib import Path
 import keras
 from tests.benchmarks.cells import WAYS, mlp, table
 way, route = sys.argv[1:]
-model, (x, y) = mlp(*[5000] * 5), table(32 * 12, 5000)
+model, (x, y) = mlp(*[5000] * 5), table(32 * 40, 5000)
 for layer in model.layers[:-1]:
     layer.trainable = route != "frozen"
 model.compile(keras.optimizers.Adam(1e-6), "sparse_categorical_crossentropy", run_eagerly=route == "eager")

@@ -281,6 +281,8 @@ class DataObserver:
             publish,
         )
         self._group.data.results = self.examiner.examine_sample(self._group.last_step, seconds)
+        if not final and size_of(weights.values()) > self._memory // EARLY_SHARE:
+            self.examiner = None  # The next step would have to copy the weights that it holds.
 
     def forget(self) -> None:
         """Let go of the user's data, and of all weights. The evidence stays."""
