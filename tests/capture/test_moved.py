@@ -81,6 +81,16 @@ def function():
     return double(tf.constant(4))
 
 
+@graph_function
+def older(x):
+    tf.print("said", x)
+
+
+@part()
+def traced_before():
+    older(tf.constant(5))
+
+
 def branching(x):
     if x > 0:
         tf.print("said", x)
@@ -340,7 +350,7 @@ def new_keyword(path, met):
 
 # The table: how a piece is moved, its path, and the parts whose recording that spoils.
 
-FUNCTIONS = "function converted compiled seeded traced_summary traced_check"
+FUNCTIONS = "function traced_before converted compiled seeded traced_summary traced_check"
 DATA = "data data_with_variable reduce"
 SESSIONS = "session session_legacy session_callable"
 ATOMIC = "python.eager.polymorphic_function.atomic_function"
@@ -374,8 +384,8 @@ MOVES = [
     (renamed, f"{ATOMIC}:AtomicFunction._bound_context", "seeded"),
     (renamed, f"{CONTEXT}.call_function", FUNCTIONS),
     (renamed, f"{CONTEXT}.device_spec", FUNCTIONS),
-    (renamed, f"{CONTEXT}.get_graph_debug_info", f"function converted compiled seeded traced_summary {DATA}"),
-    (renamed, f"{CONTEXT}._initialized", f"{FUNCTIONS} {DATA}"),
+    (renamed, f"{CONTEXT}.get_graph_debug_info", "traced_before"),
+    (renamed, f"{CONTEXT}._initialized", FUNCTIONS),
     (renamed, f"{CONTEXT}._server_def", f"{FUNCTIONS} {DATA}"),
     (renamed, f"{CONTEXT}._rng", ""),
     (new_keyword, f"{CONTEXT}.call_function", FUNCTIONS),
@@ -466,6 +476,7 @@ def run_program(row):
 
 
 def serve():
+    older.get_concrete_function(tf.constant(5))
     for line in sys.stdin:
         gc.freeze()  # Or each search of the heap would walk all of TensorFlow.
         try:
