@@ -69,7 +69,7 @@ class FunctionCall:
 
 
 class Routine(Protocol):
-    """Follows a function's calls for as long as they are alike. It raises only for `--stop`.
+    """Follows a function's calls for as long as they are alike. It never raises.
 
     Each step empties the processor's caches, so a line of Python between two steps takes about a microsecond.
     A routine leaves out whatever the first call has settled.

@@ -180,7 +180,8 @@ class FunctionReader:
             return None
         varying = self._find_batch(program, site, reader.tensors[graph], places)
         draws = draws_worth_keeping(program) if self._keeps_draws else []
-        draws *= all(_can_return(program, tensor) for tensor in draws)
+        if not all(_can_return(program, tensor) for tensor in draws):
+            draws = []
         if is_new:
             site.outputs = list(self._missing(program, site, draws))
         outputs = [reader.tensors[graph_at(graph, output.graph)][output.ref] for output in site.outputs]
