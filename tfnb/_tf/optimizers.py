@@ -5,13 +5,22 @@ The results are tensors, which can stay on their device until a batch of them is
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfnb._tf.aliases import ConcreteFunction, Handle, KerasModel, KerasOptimizer, RateSchedule, TfVariable
+from tfnb._tf.aliases import (
+    ConcreteFunction,
+    DType,
+    Handle,
+    KerasModel,
+    KerasOptimizer,
+    RateSchedule,
+    TfVariable,
+)
 from tfnb._tf.devices import set_aside
 from tfnb._tf.frames import instances
 from tfnb._tf.functions import op_signature
@@ -41,6 +50,11 @@ def loss_scalers(package: str) -> list[tuple[type, str]]:
     return [(owner, "get_scaled_loss") for base in bases for owner in base.__subclasses__()]
 
 
+def read_setting(handle: Handle, dtype: DType) -> Any:
+    """The value of a variable such as the learning rate, set aside."""
+    return set_aside([read_handle(handle, dtype)])[0]
+
+
 class OptimizerSettings:
     """Reads the learning rate and loss scale of an optimizer's next step. Look-ups are cached for speed.
 
@@ -51,29 +65,28 @@ class OptimizerSettings:
         self.optimizer = optimizer
         self._inner: KerasOptimizer = getattr(optimizer, "inner_optimizer", optimizer)
         self.names: tuple[str, ...] = ()
-        self.has_stepped = False
         self._read = read
         self._parts = getattr(self._inner, "_inner_optimizers", [self._inner])
-        self._readers: list[tuple[KerasOptimizer, Any, Callable[[], Any]]] = []  # Part, rate, reader.
-        self._look_up()
+        self._rates: list[Any] = []
+        self._readers: list[Callable[[], Any]] = []
+        self._has_stepped = False
 
     def read(self) -> tuple[Any, ...]:
         """The value for each of `names`: a tensor, a number, None, or a `Scheduled` rate."""
-        values: tuple[Any, ...] = ()
-        for part, rate, read in self._readers:
-            if part is not None and _rate_of(part) is not rate:
-                self._look_up()
-                return self.read()
-            values += (read(),)
-        return values
+        rates = list(map(_rate_of, self._parts))
+        if len(rates) != len(self._rates) or not all(map(operator.is_, rates, self._rates)):
+            self._look_up(rates)
+        return tuple([read() for read in self._readers])
 
-    def check_stepped(self) -> bool:
+    def has_stepped(self) -> bool:
         """False for an optimizer that gets no gradients, like the one that a bare `compile()` gives a GAN."""
-        self.has_stepped = getattr(self._inner, "built", getattr(self._inner, "_built", True))
-        return self.has_stepped
+        self._has_stepped = self._has_stepped or getattr(
+            self._inner, "built", getattr(self._inner, "_built", True)
+        )
+        return self._has_stepped
 
-    def _look_up(self) -> None:
-        self._readers = [(part, rate := _rate_of(part), self._reader(part, rate)) for part in self._parts]
+    def _look_up(self, rates: list[Any]) -> None:
+        self._rates, self._readers = rates, list(map(self._reader, self._parts, rates))
         self.names = ("learning_rate",)
         if self._inner not in self._parts:
             own = [part.name for part in self._parts]
@@ -83,7 +96,7 @@ class OptimizerSettings:
             )
         if self._inner is not self.optimizer or getattr(self._inner, "loss_scale_factor", None):
             self.names += ("loss_scale",)
-            self._readers.append((None, None, lambda: set_aside([self._loss_scale()])[0]))
+            self._readers.append(lambda: set_aside([self._loss_scale()])[0])
 
     def _reader(self, optimizer: KerasOptimizer, rate: Any) -> Callable[[], Any]:
         if callable(rate):  # A plain function has no step to be given.

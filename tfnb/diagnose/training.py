@@ -164,9 +164,8 @@ def columns_alike(weights: Array) -> bool:
     if weights.ndim < 2 or weights.shape[-1] < 2 or not weights.size or not _is_numeric(weights):
         return False
     table = weights.reshape(-1, weights.shape[-1])
-    table = table[:: max(len(table) // 256, min(table.size >> 16, len(table) // 16), 1)].astype(
-        complex if table.dtype.kind == "c" else float
-    )
+    stride = max(len(table) // 256, min(table.size >> 16, len(table) // 16), 1)  # Fewer if they are wide.
+    table = table[::stride].astype(complex if table.dtype.kind == "c" else float)
     return norm(table - table.mean(1, keepdims=True)) <= _ALIKE * norm(table)
 
 

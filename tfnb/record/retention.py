@@ -152,11 +152,7 @@ class Retention:
         return self._bytes > self._budget * _HEADROOM
 
     def _shed_spare_values(self, stores: Iterable[SeriesStore]) -> bool:
-        spare = {
-            store: sum(store.large[record] for record in store.spare_values())
-            for store in stores
-            if len(store.large) > 2
-        }
+        spare = {store: sum(store.large[record] for record in store.spare_values()) for store in stores}
         for store in (greediest := _largest(spare)):
             self._bytes -= store.bytes
             store.halve_values()

@@ -26,7 +26,7 @@ from tfnb._tf import optimizers
 from tfnb._tf.aliases import DType, Handle, KerasModel, KerasOptimizer, TfVariable
 from tfnb._tf.devices import set_aside
 from tfnb._tf.steps import view_of
-from tfnb._tf.variables import read_handle, read_variable
+from tfnb._tf.variables import read_variable
 from tfnb.diagnose.findings import nonfinite
 from tfnb.record.clock import Phase, Progress
 from tfnb.record.recorder import Recorder, Report
@@ -189,7 +189,7 @@ class LoopFollower:
             known.latest = step
             given: Any = logs if type(logs) is dict or isinstance(logs, Mapping) else {}
             names, values = tuple(given), set_aside(given.values())
-            if optimizer.has_stepped or optimizer.check_stepped():
+            if optimizer.has_stepped():
                 if step == loop.first_step:
                     names, values = names + optimizer.names, values + loop.settings
                 else:  # The settings are those of the call's first step, and the logs those of its last.
@@ -224,7 +224,7 @@ class LoopFollower:
             self.recorder.clock.pause(phase=outer)
 
     def _begin(self, model: KerasModel, optimizer: KerasOptimizer, fitting: bool) -> _RunningLoop:
-        read = _setting if self._observer is None else self._observer.setting
+        read = optimizers.read_setting if self._observer is None else self._observer.setting
         settings = optimizers.OptimizerSettings(optimizer, read)
         progress, several = self.recorder.clock.own(), fitting and optimizers.takes_several_steps(model)
         loop = _RunningLoop(weakref.ref(model), fitting, settings, progress, self._known(model), several)
@@ -276,10 +276,6 @@ class LoopFollower:
             if count := sum(map(_is_nonfinite, weights)):
                 found = nonfinite.in_weights(count, len(weights), self._models[model].latest)
                 self.recorder.find("non-finite", found, unless_known=True)
-
-
-def _setting(handle: Handle, dtype: DType) -> Any:
-    return set_aside([read_handle(handle, dtype)])[0]
 
 
 def _steps_taken(loop: _RunningLoop) -> int:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfnb._tf.aliases import DType, Handle, KerasMetric, KerasModel
-from tfnb._tf.devices import set_aside
 from tfnb._tf.keras import metrics_of
-from tfnb._tf.variables import Key, read_handle, uid
+from tfnb._tf.optimizers import read_setting
+from tfnb._tf.variables import Key, uid
 from tfnb.diagnose.findings.evidence import Metric, TrainedGroup
 from tfnb.record.clock import Phase
 from tfnb.record.finding import Finding, TrainingStopped
@@ -109,7 +109,7 @@ class Loops:
     def setting(self, handle: Handle, dtype: DType) -> Value:
         """A setting's value, cached until it is written. Reading the rate takes 3% of a small step's time."""
         if (value := self.settings.get(uid(handle))) is None:
-            [value] = set_aside([read_handle(handle, dtype)])
+            value = read_setting(handle, dtype)
             if self._watcher.hears_writes:
                 self.settings[uid(handle)] = value
         return value

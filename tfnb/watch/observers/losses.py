@@ -44,6 +44,8 @@ class BatchLosses:
 
         `shares` has each replica's part of it, and is empty if it is not known.
         """
+        if not (shares and update.variables):  # `inspect` without labels trains no variable, and has no loss.
+            return
         self._pending.append((step, update, set_aside(shares), now := time.time()))
         if now >= self._due:
             self.flush()
@@ -60,14 +62,13 @@ class BatchLosses:
             self._due, series = time.time() + _PENDING_SECONDS, dict[str, list[_Row]]()
             pending = [self._pending.popleft() for _ in range(len(self._pending))]
             for update, alike in groupby(pending, itemgetter(1)):
-                # `inspect` without labels trains no variable, and has no loss.
-                if update.variables and (rows := [self._read(*row) for row in alike if row[2]]):
-                    self._group_of(update, rows[0][0])  # It begins there, if it is new.
-                    series.setdefault(self._group_of(update, rows[-1][0]).loss, []).extend(rows)
+                rows = [self._read(step, shares, when) for step, _, shares, when in alike]
+                self._group_of(update, rows[0][0])  # It begins there, if it is new.
+                series.setdefault(self._group_of(update, rows[-1][0]).loss, []).extend(rows)
             for name, rows in series.items():
                 self._report(name, sorted(rows, key=itemgetter(0, 1)))
 
-    def _read(self, step: Step, update: Update, shares: Sequence[Value], when: float) -> _Row:
+    def _read(self, step: Step, shares: Sequence[Value], when: float) -> _Row:
         loss = sum(map(_mean, shares))
         if step.loss is None or (math.isfinite(step.loss) and not math.isfinite(loss)):
             step.loss = loss

@@ -114,7 +114,7 @@ def _column_sums(table: Held, sums_of: Callable[[Held], Held]) -> Array:
 
 
 def _count(mask: Held) -> Held:
-    """How many of each column are true. NumPy adds bytes ten times as fast as it counts."""
+    """How many of each column are true. NumPy adds bytes without first widening them."""
     if is_on_device(mask):
         return tf.experimental.numpy.count_nonzero(mask, 0)
     return mask.view(np.uint8).sum(0, np.uint8 if len(mask) <= _BYTE else np.intp).astype(np.intp)
