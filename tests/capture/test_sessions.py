@@ -1,7 +1,9 @@
 """Prints, summaries and ops that never ran, in `tf.compat.v1` sessions."""
 
 import os
+import re
 import threading
+from collections import Counter
 from contextlib import contextmanager
 
 import numpy as np
@@ -212,6 +214,28 @@ def test_threads_that_share_a_session_keep_their_own_values(session, capfd):
     assert sorted(values(run["x"])) == [start + i for start in (0, 100, 200) for i in range(10)]
     assert values(run["minus"]) == [-value for value in values(run["x"])]
     assert "minus" not in capfd.readouterr().err
+
+
+def test_what_another_thread_writes_to_the_descriptor_meanwhile_is_all_passed_on(session, capfd):
+    show, lines, done = [tf.print("n", tf.constant(n)) for n in range(20)], [], threading.Event()
+
+    def write():
+        while not done.is_set():
+            lines.append(f"LINE {len(lines)}")
+            os.write(2, f"{lines[-1]};".encode())
+
+    def run_beside_the_writer():
+        (writer := threading.Thread(target=write)).start()
+        for _ in range(100):
+            session.run(show)
+        done.set()
+        writer.join()
+        return np.int32(0)
+
+    whole = tf.print("n", v1.py_func(run_beside_the_writer, [], tf.int32))  # All is held back until it ends.
+    with tfnb.capture():
+        session.run(whole)
+    assert Counter(re.findall("LINE [0-9]+", capfd.readouterr().err)) == Counter(lines)
 
 
 def test_training_and_seeded_random_numbers_are_the_same_bit_for_bit():

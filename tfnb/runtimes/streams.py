@@ -130,10 +130,18 @@ class Streams:
 
     @contextmanager
     def _diverted(self, number: int) -> Iterator[None]:
-        """Divert a descriptor to a file. A pipe would block when full."""
-        with tempfile.TemporaryFile("a+b", buffering=0) as file, open(os.dup(number), "wb") as real:
-            os.dup2(file.fileno(), number)
-            held = self._descriptors[number] = _Held(file)
+        """Divert a descriptor to a file. A pipe would block when full.
+
+        The file is opened twice, so that reading it does not move the place where other threads write.
+        """
+        with (
+            tempfile.TemporaryDirectory(prefix="tfnb-", ignore_cleanup_errors=True) as folder,
+            open(f"{folder}/held", "ab", buffering=0) as written,
+            open(written.name, "rb", buffering=0) as read,
+            open(os.dup(number), "wb") as real,
+        ):
+            os.dup2(written.fileno(), number)
+            held = self._descriptors[number] = _Held(read)
             try:
                 yield
             finally:
@@ -170,7 +178,6 @@ class _Held:
         return False
 
     def text(self, claimed_too: bool) -> bytearray:
-        self._file.seek(len(self._all))  # Writes go to the end wherever this stands.
         new = self._file.read()
         self._unclaimed += new
         self._all += new
