@@ -26,7 +26,8 @@ def outcome_text(recording: Recording) -> str:
     cause = f" with {recording.error}" if recording.outcome == "failed" and recording.error else ""
     severity = severity_of_finished(recording)
     sign = FINDING_SIGNS[severity] if severity else _SIGNS[recording.outcome]
-    return f"{sign} {recording.outcome}{cause}"
+    is_stopped = recording.outcome == "finished" and any(one.code == "stopped" for one in recording.notices)
+    return f"{sign} {'stopped early' if is_stopped else recording.outcome}{cause}"
 
 
 def severity_of_finished(recording: Recording) -> Severity | None:

@@ -80,12 +80,16 @@ class NanSearch:
     def is_sound(self, step: Step) -> bool:
         return step.index not in self._bad
 
-    def is_only_drawn(self, step: Step, copy: Copy, timeline: Timeline) -> bool:
-        """Whether a copy has a NaN only because it drew other random numbers than its step."""
+    def is_only_drawn(self, moment: Moment, copy: Copy, timeline: Timeline, in_loss: bool) -> bool:
+        """Whether a copy has a NaN, perhaps `in_loss`, only since it drew other numbers than its step."""
+        step = moment.step
         batch = map(step.given_by_tensor.get, step.program.batch)
-        if copy.exact or step.program.scaled or not math.isfinite(step.loss or 0) or _count_nonfinite(batch):
+        if copy.exact or not math.isfinite(step.loss or 0) or _count_nonfinite(batch):
             return False
         after = timeline.after(step, step.trained)
+        if step.program.scaled:  # A bad update is skipped, so the weights stay finite.
+            has_moved = moment.exact and after is not None and after.exact and not _are_same(moment, after)
+            return has_moved or (in_loss and step.loss is not None)
         weights = after.values if after and after.exact else timeline.weights(step)
         return _count_nonfinite(weights.values()) <= (self._infinities or 0)
 
@@ -98,7 +102,7 @@ class NanSearch:
         if including:
             steps.append(until)
         moment = _moment(timeline, until) if including and self._streak else None
-        if self._streak and moment and self._has_not_moved(moment):
+        if self._streak and moment and _are_same(self._streak.first, moment):  # Every step since was skipped.
             steps = steps[-1:] if until.index > self._streak.last else []
             self._streak.last = max(self._streak.last, until.index - 1)
         found = None
@@ -119,7 +123,7 @@ class NanSearch:
         losses = [share for shares in program.losses.values() for share in shares] or program.targets
         copy = Copy.of(step, moment.values)
         bad = _nonfinite(copy, plan_of(program, [*losses, *program.gradients]))
-        if bad and self.is_only_drawn(step, copy, timeline):
+        if bad and self.is_only_drawn(moment, copy, timeline, in_loss=not bad.isdisjoint(losses)):
             return None
         in_loss = not bad.isdisjoint(losses) or not math.isfinite(step.loss or 0)
         self.skips = program.scaled
@@ -158,14 +162,14 @@ class NanSearch:
         self._watcher.judge.found(self.cause, self._group, topic="non-finite")
         return True
 
-    def _has_not_moved(self, moment: Moment) -> bool:
-        """Whether the weights are as at the streak's start. If so, every step since was skipped."""
-        assert self._streak is not None
-        first = self._streak.first.values
-        return all(
-            key in first and key in moment.values and same(view_of(first[key]), view_of(moment.values[key]))
-            for key in moment.step.trained
-        )
+
+def _are_same(earlier: Moment, later: Moment) -> bool:
+    """Whether the weights that a step trains have not moved between two moments."""
+    before, after = earlier.values, later.values
+    return all(
+        key in before and key in after and same(view_of(before[key]), view_of(after[key]))
+        for key in later.step.trained
+    )
 
 
 def _moment(timeline: Timeline, step: Step) -> Moment | None:

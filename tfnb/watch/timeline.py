@@ -30,7 +30,7 @@ RECENT = 50  # So many steps are kept if they fit.
 _LONGEST_STRETCH = 256  # Between two snapshots.
 _FEW_STEPS = 4  # Too few to time.
 _MOST_FUNCTIONS = 4
-_SHARE = 0.02  # Of the time, for snapshots that are probably not needed.
+_SHARE = 0.01  # Of the time, for snapshots that are probably not needed.
 _BYTES_A_SECOND, _SECONDS_A_VARIABLE = 1.5e9, 3e-5  # Of taking a snapshot and checking it.
 
 

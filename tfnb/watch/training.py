@@ -40,13 +40,14 @@ if TYPE_CHECKING:
 
 Reason = Literal["sample", "spike", "suspect", "index"]
 
-# Most samples get this many times less room for values. Keeping a small value is quicker than sketching it.
-_LEAN = 64
+# The shares of `--memory` for a sample's values. Keeping a small value is quicker than sketching it, but
+# large ones would take fresh memory, only to be dropped by retention.
+_FULL_SHARE, _DOUBLING_SHARE, _LEAN_SHARE = 8, 64, 512
 _FEWEST_WAITING = 3  # So many steps may wait for their look, whatever they hold.
 _DIFFERENT = 0.05  # Of a copy's loss from the step's own.
 
 _IN_PYTHON = "What this step does in tf.py_function is out of sight, and so is any layer that it calls there."
-_FULL = (
+_TOO_MANY = (
     "One call takes many steps here, and each sample holds the model's variables until the call returns. To "
     "stay within --memory, some were left out."
 )
@@ -106,7 +107,8 @@ class Training:
         self._last: Step | None = None  # The latest step, while `settle` runs.
         self._settled: Step | None = None  # The latest step, once `settle` has run or the step has failed.
         self._latest_is_due = False
-        self._next_due = self._next_whole = 0  # The next sample, and the next with the whole room for values.
+        self._next_due = 0  # The age of the next sample.
+        self._doublings = 0  # Of the age, by the latest sample.
         self._next_update = -1  # With gradient accumulation, the index of a step that is sampled too.
         self._accumulation: Accumulation | None = None
         self._recorded = -1  # The index of the latest step that was recorded.
@@ -294,7 +296,7 @@ class Training:
         spare = [wanted for wanted in self._wanted[1:-1] if wanted.reason != "suspect"]
         if spare and len({wanted.timeline for wanted in self._wanted}) > most:
             self._wanted.remove(spare[-1])
-            self._recorder.notice("thinned", _FULL)
+            self._recorder.notice("thinned", _TOO_MANY)
 
     def _look(self) -> None:
         self._wanted.sort(key=lambda wanted: (wanted.step.index, wanted.reason != "sample"))
@@ -316,7 +318,9 @@ class Training:
             is_sample, is_end = wanted.reason == "sample", step is self._last or not step.index
             if (measurements := self._measure(moment, is_sample)).is_finite:
                 self.nan_search.was_sound(step)
-            elif self.nan_search.is_only_drawn(step, measurements.copy, timeline):
+            elif self.nan_search.is_only_drawn(
+                moment, measurements.copy, timeline, measurements.has_bad_loss
+            ):
                 return
             else:
                 self._record_first_nan(timeline, step, before=step.index)
@@ -341,16 +345,12 @@ class Training:
         return timeline.moment(step, step.program.looked_at.union(step.trained))
 
     def _measure(self, moment: Moment, is_sample: bool = False) -> Measurements:
-        """Measure a copy of a step.
-
-        Of the samples, only the last, a bad one, and steps 0, 1, 2, 4 and so on get the full room for values.
-        """
         step, age = moment.step, moment.step.number - self.group.first_step
-        room = self._recorder.options.memory // (2 if self._watcher.forward_only else 8)
-        if is_sample and age >= self._next_whole:
-            self._next_whole = max(2 * age, 1)
-        elif is_sample and step is not self._last and self.nan_search.is_sound(step):
-            room //= _LEAN
+        share = 2 if self._watcher.forward_only else _FULL_SHARE
+        if is_sample and age and step is not self._last and self.nan_search.is_sound(step):
+            share = _DOUBLING_SHARE if age.bit_length() > self._doublings else _LEAN_SHARE
+            self._doublings = age.bit_length()
+        room = self._recorder.options.memory // share
         return Measurer.of(step.program, self._watcher.paths).measure(moment, room)
 
     def _record(

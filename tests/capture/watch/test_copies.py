@@ -222,22 +222,25 @@ def test_a_nan_from_a_rare_draw_is_traced_unless_too_much_is_drawn_to_keep(count
     assert (finding.step, finding.origin and finding.origin.op) == (bad, "Sqrt" if count == 1 else None)
 
 
+@pytest.mark.parametrize("skips", [False, True], ids=["always updates", "skips as loss scaling does"])
 @pytest.mark.parametrize("in_gradient", [False, True])
-def test_a_nan_that_only_a_copy_draws_is_no_finding(in_gradient):
+def test_a_nan_that_only_a_copy_draws_is_no_finding(in_gradient, skips):
     weight, draw = tf.Variable(1.0), tf.function(lambda: tf.random.uniform([1 << 19], seed=1)[0])
-    known = tf.constant([draw().numpy() for _ in range(12)])
+    known = tf.constant([draw().numpy() for _ in range(30)])
 
     @tf.function
     def step():
         is_known = tf.cast(tf.reduce_any(tf.random.uniform([1 << 19], seed=1)[0] == known), tf.float32)
         with tf.GradientTape() as tape:
             loss = tf.sqrt(weight * (is_known if in_gradient else 2 * is_known - 1))
-        weight.assign_sub(0.01 * tape.gradient(loss, weight))
+        gradient = tape.gradient(loss, weight)
+        weight.assign_sub(0.01 * (tf.where(tf.math.is_finite(gradient), gradient, 0) if skips else gradient))
 
     with tfnb.capture(watch=weight) as run:
-        for _ in range(12):
+        for _ in range(30):
             step()
-    assert (np.isfinite(weight), "non-finite" in [finding.code for finding in run.findings]) == (True, False)
+    assert 0.5 < weight.numpy() < 0.9
+    assert {finding.code for finding in run.findings}.isdisjoint({"non-finite", "skipped-steps"})
 
 
 def test_a_copy_that_differs_from_its_step_is_said_to():

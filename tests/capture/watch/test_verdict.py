@@ -92,6 +92,7 @@ def test_stop_ends_fit_as_early_stopping_would_and_leaves_a_healthy_one_alone(st
         ["stopped"],
     )
     assert (run.findings[0].rows, "finished" in repr(run)) == ([100], True)
+    assert str(run).startswith("✗ stopped early · ")
     run, seen = fitted(classifier(), stop=True, epochs=3)
     assert (len(seen), run.ok, codes(run)) == (60, True, [])
 

@@ -73,11 +73,13 @@ class Measurements:
     copy: Copy
 
     @property
+    def has_bad_loss(self) -> bool:
+        return not all(map(math.isfinite, self.losses))
+
+    @property
     def is_finite(self) -> bool:
         gradients = (stats for seen in self.variables.values() for _, stats in seen.gradients)
-        return bool(np.isfinite(self.losses).all()) and all(
-            stats.first_nonfinite is None for stats in gradients
-        )
+        return not self.has_bad_loss and all(stats.first_nonfinite is None for stats in gradients)
 
 
 class Measurer:
