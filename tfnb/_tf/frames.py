@@ -11,6 +11,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import chain
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -135,10 +136,14 @@ def drop_own_frames(error: BaseException) -> None:
 
 
 def instances(*classes: type) -> list[Any]:
-    """Every live object of these classes. It takes a tenth of a second."""
-    objects = gc.get_objects()
-    kinds = {kind for kind in set(map(type, objects)) if any(base in classes for base in kind.__mro__)}
-    return [thing for thing in objects if type(thing) in kinds]
+    """Every live object of these classes, which are written in Python. It takes a tenth of a second.
+
+    The list of all objects is made and dropped within one call, in which no other thread runs. It has any
+    tuple that a thread is still filling, and that thread would raise a SystemError at the second reference.
+    """
+    everything = chain.from_iterable(map(gc.get_objects, [None]))
+    kinds = {kind for kind in set(map(type, everything)) if any(base in classes for base in kind.__mro__)}
+    return [thing for thing in gc.get_referrers(*kinds) if type(thing) in kinds]
 
 
 @contextmanager
@@ -151,8 +156,8 @@ def uncollected() -> Iterator[None]:
         yield
         return
     _PAUSES.append(None)
-    gc.disable()
     try:
+        gc.disable()
         yield
     finally:
         gc.enable()
