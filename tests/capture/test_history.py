@@ -82,6 +82,16 @@ def test_a_call_of_several_steps_counts_those_that_it_took(library):
     assert steps(run.history["loss"]) == [2, 3, 6, 7]
 
 
+def test_a_fit_that_a_callback_ended_by_raising_leaves_nothing_behind_for_the_next():
+    model, failing = compiled(), keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: 1 / 0)
+    with tfnb.capture() as run:
+        with pytest.raises(ZeroDivisionError):
+            fit(model, callbacks=[failing])
+        model.compile(model.optimizer, "mse", steps_per_execution=2)
+        fit(model)
+    assert steps(run.history["loss"]) == [0, 1, 2, 3, 5, 7]
+
+
 @both
 def test_a_scheduled_rate_and_the_loss_scale_are_those_of_each_step(library):
     schedule = library.optimizers.schedules.PiecewiseConstantDecay([1], [0.5, 0.25])

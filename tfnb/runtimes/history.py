@@ -123,6 +123,7 @@ class LoopFollower:
     @_guarded
     def fit_began(self, params: Mapping[str, Any]) -> None:
         self._params[threading.get_ident()] = params
+        self._fitting.pop(threading.get_ident(), None)  # A callback may have raised in the last.
         self._note_last_step(epochs_done=0)
 
     @_guarded
