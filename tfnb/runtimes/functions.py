@@ -235,7 +235,7 @@ class Functions:
                 routine.fail(error)
                 raise
             routine.end(results)
-        if twin is call.twin:
+        if twin is call.twin and observers == self._observers:  # Another thread may have ended the watch.
             self.twins.latest_calls[name] = latest
         return results
 
