@@ -216,8 +216,8 @@ def test_threads_that_share_a_session_keep_their_own_values(session, capfd):
     assert "minus" not in capfd.readouterr().err
 
 
-def test_what_another_thread_writes_to_the_descriptor_meanwhile_is_all_passed_on(session, capfd):
-    show, lines, done = [tf.print("n", tf.constant(n)) for n in range(20)], [], threading.Event()
+def test_what_another_thread_writes_to_the_descriptor_meanwhile_is_all_passed_on(capfd):
+    lines, done = [], threading.Event()
 
     def write():
         while not done.is_set():
@@ -226,15 +226,18 @@ def test_what_another_thread_writes_to_the_descriptor_meanwhile_is_all_passed_on
 
     def run_beside_the_writer():
         (writer := threading.Thread(target=write)).start()
-        for _ in range(100):
-            session.run(show)
-        done.set()
-        writer.join()
+        try:
+            for _ in range(100):
+                session.run(show)
+        finally:
+            done.set()
+            writer.join()
         return np.int32(0)
 
-    whole = tf.print("n", v1.py_func(run_beside_the_writer, [], tf.int32))  # All is held back until it ends.
-    with tfnb.capture():
-        session.run(whole)
+    config = v1.ConfigProto(use_per_session_threads=True, inter_op_parallelism_threads=4)
+    with tf.Graph().as_default(), v1.Session(config=config) as session, tfnb.capture():
+        show = [tf.print("n", tf.constant(n)) for n in range(20)]
+        session.run(tf.print("n", v1.py_func(run_beside_the_writer, [], tf.int32)))  # It holds all back.
     assert Counter(re.findall("LINE [0-9]+", capfd.readouterr().err)) == Counter(lines)
 
 
