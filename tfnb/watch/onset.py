@@ -21,8 +21,8 @@ from tfnb.record.finding import Finding
 from tfnb.watch.copies import Copy
 from tfnb.watch.observers.origins import replayed
 from tfnb.watch.observers.reducing import statistics, to_host_if_small
-from tfnb.watch.plans import Plan, is_shared, plan_of
-from tfnb.watch.step import Step, Tensor, Value, Values
+from tfnb.watch.plans import is_shared, plan_of
+from tfnb.watch.step import Program, Step, Tensor, Value, Values
 from tfnb.watch.timeline import Moment, Timeline
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 # Skips in a row that are too many. The usual scale of 2^15 is down to 1 after 15, and cannot mend a bad loss.
 MOST_SKIPS, MOST_SKIPS_FOR_LOSS = 20, 3
+_REDRAWS = 3
 
 
 @dataclass
@@ -81,17 +82,22 @@ class NanSearch:
         return step.index not in self._bad
 
     def is_only_drawn(self, moment: Moment, copy: Copy, timeline: Timeline, in_loss: bool) -> bool:
-        """Whether a copy has a NaN, perhaps `in_loss`, only since it drew other numbers than its step."""
+        """Whether a copy has a NaN, perhaps `in_loss`, only since it drew other numbers than its step.
+
+        Finite weights do not prove that, since a step may mask, skip or put aside a bad gradient. Then the
+        NaN comes with any draw.
+        """
         step = moment.step
         batch = map(step.given_by_tensor.get, step.program.batch)
         if copy.exact or not math.isfinite(step.loss or 0) or _count_nonfinite(batch):
             return False
+        if in_loss and step.loss is not None:
+            return True
         after = timeline.after(step, step.trained)
-        if step.program.scaled:  # A bad update is skipped, so the weights stay finite.
-            has_moved = moment.exact and after is not None and after.exact and not _are_same(moment, after)
-            return has_moved or (in_loss and step.loss is not None)
         weights = after.values if after and after.exact else timeline.weights(step)
-        return _count_nonfinite(weights.values()) <= (self._infinities or 0)
+        if _count_nonfinite(weights.values()) > (self._infinities or 0):
+            return False
+        return not all(_nonfinite(Copy.of(step, moment.values), step.program) for _ in range(_REDRAWS))
 
     def search(self, timeline: Timeline, until: Step, including: bool = True) -> Moment | None:
         """Go through the steps up to `until`. Gives the one that a new finding is about, if there is one."""
@@ -120,38 +126,40 @@ class NanSearch:
         step, program, trained = moment.step, moment.step.program, moment.step.trained
         if self._infinities is None:
             self._infinities = _count_nonfinite(map(moment.values.get, trained))
-        losses = [share for shares in program.losses.values() for share in shares] or program.targets
-        copy = Copy.of(step, moment.values)
-        bad = _nonfinite(copy, plan_of(program, [*losses, *program.gradients]))
+        losses, copy = _losses(program), Copy.of(step, moment.values)
+        bad = _nonfinite(copy, program)
         if bad and self.is_only_drawn(moment, copy, timeline, in_loss=not bad.isdisjoint(losses)):
             return None
         in_loss = not bad.isdisjoint(losses) or not math.isfinite(step.loss or 0)
         self.skips = program.scaled
         if program.scaled and (bad or in_loss):
-            return self._skipped(moment, losses, in_loss)
-        self._streak, after = None, None if bad or in_loss else timeline.after(step, trained)
-        if not (bad or in_loss or (after and _count_nonfinite(after.values.values()) > self._infinities)):
-            return None
-        return moment if self._trace(moment, losses, after.values if after else {}) else None
+            return self._skipped(moment, in_loss)
+        self._streak, after = None, None
+        if not (bad or in_loss):
+            after = timeline.after(step, trained)
+            if after is None or _count_nonfinite(after.values.values()) <= self._infinities:
+                return None
+            moment = _accumulated_nan(timeline, moment) or moment
+        return moment if self._trace(moment, after.values if after else {}) else None
 
-    def _skipped(self, moment: Moment, losses: list[Tensor], in_loss: bool) -> Moment | None:
+    def _skipped(self, moment: Moment, in_loss: bool) -> Moment | None:
         if self._streak is None or self._streak.last + 1 != moment.step.index:
             self._streak = _Streak(moment, moment.step.index)
         streak = self._streak
         streak.last = moment.step.index
         too_long = len(streak) >= (MOST_SKIPS_FOR_LOSS if in_loss else MOST_SKIPS)
-        traced = (too_long or in_loss) and self._trace(moment, losses, {})
+        traced = (too_long or in_loss) and self._trace(moment, {})
         if too_long and self.cause is not None and self.cause.code == "non-finite":
             finding = wording.skipped_steps(self.cause, streak.first.step.number, len(streak))
             self._watcher.judge.found(finding, self._group, topic="non-finite")
             return streak.first
         return moment if traced else None
 
-    def _trace(self, moment: Moment, losses: list[Tensor], after: Values) -> bool:
+    def _trace(self, moment: Moment, after: Values) -> bool:
         """File the origin, unless an earlier one is known."""
         if self.cause is not None:
             return False
-        gradients = moment.step.program.gradients
+        losses, gradients = _losses(moment.step.program), moment.step.program.gradients
         with replayed(moment, [*losses, *gradients], data_given("train")) as replay:
             found = replay.non_finite(losses, gradients)
             if found is None and replay.is_whole and self._watcher.worker and is_shared(moment.step.program):
@@ -161,6 +169,17 @@ class NanSearch:
             self.cause = found or replay.unexplained()
         self._watcher.judge.found(self.cause, self._group, topic="non-finite")
         return True
+
+
+def _accumulated_nan(timeline: Timeline, update: Moment) -> Moment | None:
+    """The first step that has put aside a bad gradient for this update. A sound sample may lie between."""
+    earlier = [step for step in timeline.reachable() if step.index < update.step.index]
+    if not (earlier and (previous := _moment(timeline, earlier[-1])) and _are_same(previous, update)):
+        return None
+    for moment in filter(None, (_moment(timeline, step) for step in earlier)):
+        if _are_same(moment, update) and _nonfinite(Copy.of(moment.step, moment.values), moment.step.program):
+            return moment
+    return None
 
 
 def _are_same(earlier: Moment, later: Moment) -> bool:
@@ -176,7 +195,12 @@ def _moment(timeline: Timeline, step: Step) -> Moment | None:
     return timeline.moment(step, step.program.looked_at)
 
 
-def _nonfinite(copy: Copy, plan: Plan) -> set[Tensor]:
+def _losses(program: Program) -> list[Tensor]:
+    return [share for shares in program.losses.values() for share in shares] or program.targets
+
+
+def _nonfinite(copy: Copy, program: Program) -> set[Tensor]:
+    """The losses and gradients that are not finite in a copy."""
     found = set[Tensor]()
 
     def seen(tensor: Tensor, value: Value) -> None:
@@ -184,7 +208,7 @@ def _nonfinite(copy: Copy, plan: Plan) -> set[Tensor]:
             found.add(tensor)
 
     with unrecorded():
-        copy.run(plan, seen)
+        copy.run(plan_of(program, [*_losses(program), *program.gradients]), seen)
     return found
 
 

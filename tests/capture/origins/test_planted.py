@@ -130,3 +130,20 @@ def test_training_goes_on_bit_for_bit_after_the_bad_step(architecture, mode):
 
     assert weights(tfnb.capture(watch=True)) == weights(nullcontext())
     assert [finding.step for finding in tfnb.last_run().findings] == [0]
+
+
+@pytest.mark.parametrize("eager", [False, True])
+@pytest.mark.parametrize("bad_step", [12, 13, 15])
+def test_a_gradient_that_is_accumulated_is_traced_to_its_own_step_and_not_to_the_update(bad_step, eager):
+    weight, optimizer = tf.Variable(1.0), keras.optimizers.SGD(1e-3, gradient_accumulation_steps=4)
+
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.sqrt(weight * x)
+        optimizer.apply_gradients([(tape.gradient(loss, weight), weight)])
+
+    step = step if eager else tf.function(step)
+    with tfnb.capture(watch=weight) as run:
+        for number in range(20):  # Step 14 is sampled, and sound.
+            step(tf.constant(float(number != bad_step)))
+    assert (run.findings[0].step, run.findings[0].origin.op) == (bad_step, "Sqrt")

@@ -222,25 +222,54 @@ def test_a_nan_from_a_rare_draw_is_traced_unless_too_much_is_drawn_to_keep(count
     assert (finding.step, finding.origin and finding.origin.op) == (bad, "Sqrt" if count == 1 else None)
 
 
-@pytest.mark.parametrize("skips", [False, True], ids=["always updates", "skips as loss scaling does"])
+def large_draw():
+    return tf.random.uniform([1 << 19], seed=1)[0]
+
+
+UPDATES = {
+    "plain": lambda gradient: gradient,
+    "masked": lambda gradient: tf.where(tf.math.is_nan(gradient), 0.0, gradient),
+    "skipped, as by loss scaling": lambda gradient: tf.where(tf.math.is_finite(gradient), gradient, 0.0),
+}
+
+
+@pytest.mark.parametrize("update", UPDATES)
 @pytest.mark.parametrize("in_gradient", [False, True])
-def test_a_nan_that_only_a_copy_draws_is_no_finding(in_gradient, skips):
-    weight, draw = tf.Variable(1.0), tf.function(lambda: tf.random.uniform([1 << 19], seed=1)[0])
+def test_a_nan_that_only_a_copy_draws_is_no_finding(in_gradient, update):
+    tf.random.set_seed(0)
+    weight, draw = tf.Variable(1.0), tf.function(large_draw)
     known = tf.constant([draw().numpy() for _ in range(30)])
 
     @tf.function
     def step():
-        is_known = tf.cast(tf.reduce_any(tf.random.uniform([1 << 19], seed=1)[0] == known), tf.float32)
+        drawn = large_draw()
+        is_sound = tf.cast(tf.reduce_any(drawn == known) | (drawn > 0.2), tf.float32)
         with tf.GradientTape() as tape:
-            loss = tf.sqrt(weight * (is_known if in_gradient else 2 * is_known - 1))
-        gradient = tape.gradient(loss, weight)
-        weight.assign_sub(0.01 * (tf.where(tf.math.is_finite(gradient), gradient, 0) if skips else gradient))
+            loss = tf.sqrt(weight * (is_sound if in_gradient else 2 * is_sound - 1))
+        weight.assign_sub(0.01 * UPDATES[update](tape.gradient(loss, weight)))
 
     with tfnb.capture(watch=weight) as run:
         for _ in range(30):
             step()
     assert 0.5 < weight.numpy() < 0.9
     assert {finding.code for finding in run.findings}.isdisjoint({"non-finite", "skipped-steps"})
+    assert 0 < len(run["gradients/Variable:0"]) < 17  # Of 17 samples, those with a NaN are left out.
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_a_nan_that_any_draw_gives_is_found_though_the_weights_stay_finite(update):
+    weight = tf.Variable(0.0)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.sqrt(weight * weight) * large_draw()
+        weight.assign_sub(0.01 * UPDATES[update](tape.gradient(loss, weight)))
+
+    with tfnb.capture(watch=weight) as run:
+        for _ in range(30):
+            step()
+    assert (run.findings[0].origin.op, run.findings[0].severity) == ("Sqrt", "error")
 
 
 def test_a_copy_that_differs_from_its_step_is_said_to():
@@ -339,6 +368,30 @@ def test_a_run_holds_neither_the_variables_nor_the_iterator_of_a_traced_step(cal
     gc.collect()
     assert [thing() is None for thing in alive] == [True] * 3
     assert run.at(2).layers["out"].output[0].value.shape == (4, 1)
+
+
+def test_the_search_for_a_model_does_not_disturb_a_thread_that_is_filling_a_tuple():
+    done, errors = threading.Event(), []
+
+    def fill():
+        while not done.is_set():
+            try:
+                tuple(n for n in range(500))
+            except SystemError as error:
+                errors.append(error)
+
+    (thread := threading.Thread(target=fill)).start()
+    try:
+        for weight in [tf.Variable(1.0) for _ in range(5)]:
+            with tfnb.capture(watch=True) as run:
+                with tf.GradientTape() as tape:
+                    loss = weight * weight
+                weight.assign_sub(tape.gradient(loss, weight))
+            assert len(run.training.changed) == 1
+    finally:
+        done.set()
+        thread.join()
+    assert not errors
 
 
 @pytest.mark.parametrize("eager", [False, True])
