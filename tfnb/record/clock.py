@@ -28,7 +28,7 @@ class Progress:
     last: int | None = None  # The step with which a `fit` is expected to end.
     suffix: str | None = None  # What ends the names of the series of the model that Keras trains.
     announced: bool = False  # Keras is in a call of its training function.
-    parts: set[Hashable] = field(default_factory=set)
+    parts: list[Hashable] = field(default_factory=list)  # Of the step under way.
 
 
 class Clock:
@@ -79,13 +79,21 @@ class Clock:
         """A part of a step begins, such as a GAN's critic. One that comes round again begins a new step."""
         if part in progress.parts or progress.phase != "train":
             self._begin(progress)
-        progress.parts.add(part)
+        progress.parts.append(part)
         return progress.step or 0
+
+    def split(self, step: int) -> int:
+        """The latest part of `step` has turned out to be a step of its own. Gives its number."""
+        if (progress := self.here).step != step or progress.announced:
+            return step
+        latest = progress.parts[-1:]
+        step, progress.parts = self._begin(progress), latest
+        return step
 
     def bookmark(self) -> Callable[[], None]:
         """A function that puts the clock back to where it is now."""
         progress, steps = self.here, self.steps
-        then = replace(progress, parts=set(progress.parts))
+        then = replace(progress, parts=progress.parts[:])
 
         def go_back() -> None:
             self._uncount(progress, steps)
@@ -117,5 +125,5 @@ class Clock:
         with self._lock:
             step, self.steps = self.steps, self.steps + 1
         progress.step = progress.latest = step
-        progress.phase, progress.parts = "train", set()
+        progress.phase, progress.parts = "train", []
         return step

@@ -15,6 +15,7 @@ from tfnb._tf.aliases import Handle, KerasLayer, KerasModel
 from tfnb._tf.devices import fresh_handle
 from tfnb._tf.keras import data_given, latest_logs, loop_frame
 from tfnb._tf.layers import unrecorded
+from tfnb._tf.optimizers import steps_per_call
 from tfnb._tf.steps import array_of, size_of, view_of
 from tfnb._tf.variables import Key, read_handles, uid
 from tfnb.diagnose.findings.evidence import TrainedGroup
@@ -28,7 +29,14 @@ from tfnb.watch.data.evaluated import EvaluatedInputs
 from tfnb.watch.kept import Priority, record_measurements
 from tfnb.watch.model.layers import serial_of
 from tfnb.watch.observers.layers import Measurer, numbered
-from tfnb.watch.observers.origins import IndexScreen, checked_tensors, failure_of, overrun_in, replayed
+from tfnb.watch.observers.origins import (
+    IndexScreen,
+    batch_name,
+    checked_tensors,
+    failure_of,
+    overrun_in,
+    replayed,
+)
 from tfnb.watch.plans import plan_of
 from tfnb.watch.sources.eager import Transcript
 from tfnb.watch.step import Step, Tensor, Value
@@ -55,6 +63,7 @@ class Evaluation:
         self._previous: list[Step] = []  # The last step that has been checked.
         self._predictions: list[Value] = []
         self._count = self._bytes = 0
+        self._batches = steps_per_call(model) if phase == "predict" else 1  # In a traced step.
         self._handles: dict[Key, Handle] = {}
         self._written: frozenset[Key] = frozenset()
         self._transcript: Transcript | None = None  # Of the eager batch that is under way.
@@ -82,7 +91,8 @@ class Evaluation:
         if binding is not None and binding.written is not self._written:
             self._handles, self._written = dict(binding.handles), binding.written
         step.given[:] = map(fresh_handle, step.given)
-        step.phase, step.number, step.index = self.phase, self._number, self._count
+        step.phase, step.number = self.phase, self._number
+        step.index = self._count * (1 if step.is_eager else self._batches)
         self._count, self._bytes = self._count + 1, self._bytes + step.size
         self._steps.append(step)
 
@@ -142,7 +152,7 @@ class Evaluation:
         for step in (step for step in steps if not step.is_eager):
             screen = IndexScreen.of(step, self._handles)
             if screen.new_among([step]) and screen.overruns(moment := self._moment(step)):
-                self._found(overrun_in(moment, self._data, self._name(step)), moment)
+                self._found(overrun_in(moment, self._data, batch_name(step)), moment)
                 return
         losses = (numbers(value) for name, value in latest_logs(self.phase).items() if "loss" in str(name))
         is_bad = steps and any(map(self._is_bad, predictions if self.phase == "predict" else losses))
@@ -156,7 +166,7 @@ class Evaluation:
             wanted = program.results if self.phase == "predict" else program.sinks
             if bad := self._bad_among(moment, wanted):
                 break
-        name = self._name(moment.step) if bad else f"{self.phase}, by batch {moment.step.index:,}"
+        name = batch_name(moment.step) if bad else f"{self.phase}, by batch {moment.step.index:,}"
         with replayed(moment, bad or wanted, self._data, name) as replay:
             self._found(replay.non_finite(bad or wanted, ()) or replay.unexplained(), moment)
 
@@ -168,7 +178,7 @@ class Evaluation:
         if self._watcher.is_short_of_memory:
             return
         with self._watcher.looking():
-            moment, name = self._moment(step), self._name(step)
+            moment, name = self._moment(step), batch_name(step)
             if is_failed_check(str(error)):
                 with replayed(moment, checked := checked_tensors(step.program), self._data, name) as replay:
                     self._found(replay.non_finite(checked, ()), moment)
@@ -234,7 +244,3 @@ class Evaluation:
         if array is None or array.dtype.kind in "OSUiub":
             return False
         return bool(np.isnan(array).any() if self.phase == "predict" else not np.isfinite(array).all())
-
-    def _name(self, step: Step) -> str:
-        batch = f"batch {step.index:,} of {self.phase}"
-        return f"{batch} after step {self._number}" if self.phase == "validation" else batch

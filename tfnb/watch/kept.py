@@ -93,6 +93,8 @@ class KeptSteps:
         for moment, group in moments:
             measurements = Measurer.of(moment.step.program, self._paths).measure(moment, math.inf)
             record_measurements(recorder, self._paths, group, moment.step, measurements)
+            if difference := measurements.difference_from(moment):
+                recorder.notice("copy-differs", difference, group.source)
             if moment.step.loss is not None:
                 recorder.report(
                     {group.loss: content_of(moment.step.loss)}, number, "train", recorder.recording.started

@@ -137,6 +137,7 @@ class NanSearch:
         self._streak, after = None, None
         if not (bad or in_loss):
             after = timeline.after(step, trained)
+            self._infinities = _count_nonfinite(map(moment.values.get, trained))  # Perhaps set by the user.
             if after is None or _count_nonfinite(after.values.values()) <= self._infinities:
                 return None
             moment = _accumulated_nan(timeline, moment) or moment

@@ -180,13 +180,21 @@ class Timeline:
         return next(earlier, step).values
 
     def after(self, step: Step, wanted: Collection[Key]) -> Moment | None:
-        """The variables once a step had run. Call it only between steps."""
-        if step.after is not None:
-            return Moment(step, step.after, step.exact)
+        """The variables as a step left them. Call it only between steps."""
+        kept = step.after or {}
+        if kept and all(key in kept for key in step.trained):
+            return Moment(step, kept, step.exact)
         if step.index == self.count - 1:
-            return Moment(step, self.read(wanted), True)
+            return Moment(step, self.read(wanted) | kept, True)
         place = step.index + 1 - self.steps[0].index if self.steps else -1
-        return self.moment(self.steps[place], wanted) if place >= 0 else None
+        later = self.moment(self.steps[place], wanted) if place >= 0 else None
+        return later and later._replace(values=later.values | kept)
+
+    def keep_after(self, latest: Step, keys: Iterable[Key]) -> int:
+        """Keep some variables as the latest step has left them. Gives the bytes of those that are new."""
+        kept = latest.after or {}
+        latest.after = kept | (new := self.read([key for key in keys if key not in kept]))
+        return size_of(new.values())
 
     def read(self, keys: Collection[Key]) -> Values:
         """Variables as they are now, on the host.

@@ -8,14 +8,16 @@ schedule, those whose loss has leapt, and the one at which a NaN began.
 from __future__ import annotations
 
 import math
-from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 from typing import TYPE_CHECKING, Literal
 
 from tfnb._tf.aliases import Handle
+from tfnb._tf.devices import accelerators
 from tfnb._tf.keras import data_given
 from tfnb._tf.optimizers import Accumulation, accumulation_of
 from tfnb._tf.steps import view_of
@@ -28,6 +30,7 @@ from tfnb.watch.data.observer import DataObserver
 from tfnb.watch.kept import Priority, record_measurements
 from tfnb.watch.observers import variables
 from tfnb.watch.observers.layers import Measurements, Measurer, VariableSeen
+from tfnb.watch.observers.losses import Spikes
 from tfnb.watch.observers.origins import IndexScreen, checked_tensors, failure_of, overrun_in, replayed
 from tfnb.watch.onset import NanSearch
 from tfnb.watch.reviews import Reviews
@@ -44,16 +47,11 @@ Reason = Literal["sample", "spike", "suspect", "index"]
 # large ones would take fresh memory, only to be dropped by retention.
 _FULL_SHARE, _DOUBLING_SHARE, _LEAN_SHARE = 8, 64, 512
 _FEWEST_WAITING = 3  # So many steps may wait for their look, whatever they hold.
-_DIFFERENT = 0.05  # Of a copy's loss from the step's own.
 
 _IN_PYTHON = "What this step does in tf.py_function is out of sight, and so is any layer that it calls there."
 _TOO_MANY = (
     "One call takes many steps here, and each sample holds the model's variables until the call returns. To "
     "stay within --memory, some were left out."
-)
-_DIFFERS = (
-    "Run again on a copy, step {:,} had a loss of {:.4g}, and not its own {:.4g}. Something that tfnb cannot "
-    "see has a part in it, so what is shown of this model's layers and gradients may be off."
 )
 
 
@@ -64,29 +62,6 @@ class _Wanted:
     step: Step
     timeline: Timeline
     reason: Reason
-
-
-class Spikes:
-    """Detects losses that leap above the recent ones.
-
-    The threshold rises with each, so that few are copied.
-    """
-
-    def __init__(self) -> None:
-        self._recent, self._factor, self._first = deque[float](maxlen=50), 2.5, 0.0
-        self._latest = 0.0  # The size of the previous loss, if that was a spike.
-
-    def is_spike(self, loss: float) -> bool:
-        size, recent = abs(loss), self._recent
-        self._first, level = self._first or size, size / self._factor
-        spike = len(recent) > 2 and (level > recent[-1] or level > recent[-2]) and size > self._latest
-        spike = spike and level > sorted(recent)[-2]  # One huge spike must not hide the next.
-        if size > 3 * self._first > 0:  # A loss may also creep up.
-            spike, self._first = True, math.inf
-        self._factor *= 1.1 if spike else 1
-        self._latest = size if spike else 0.0
-        recent.append(size)
-        return spike
 
 
 class Training:
@@ -100,6 +75,7 @@ class Training:
         self.start = StartObserver(watcher, group, self.timeline, self.data)
         self.reviews = Reviews(watcher, group, self.timeline, self.data)
         self.is_urgent = False  # A loss that is not finite awaits its check.
+        self.lock = threading.RLock()  # For `begin`, since threads may share a model.
         self._watcher, self._recorder, self._spikes = watcher, watcher.recorder, Spikes()
         self._unchecked: list[Step] = []
         self._wanted: list[_Wanted] = []
@@ -111,6 +87,7 @@ class Training:
         self._doublings = 0  # Of the age, by the latest sample.
         self._next_update = -1  # With gradient accumulation, the index of a step that is sampled too.
         self._accumulation: Accumulation | None = None
+        self._applied = -1  # The number of the latest step that has updated the weights.
         self._recorded = -1  # The index of the latest step that was recorded.
         self._overran = False  # An index out of range has been reported.
 
@@ -119,6 +96,8 @@ class Training:
 
         Unless it `may_look`, this is called by a tap, where no copy can run.
         """
+        if step.applied:
+            self._number_update(step)
         if self._watcher.is_short_of_memory:
             return self._only_count(step)
         timeline, age = self.timeline, step.number - self.group.first_step
@@ -143,6 +122,24 @@ class Training:
         if is_due:
             self._next_due = next_sample(age, self._recorder.options.sample_every)
         return is_due
+
+    def applied(self, keys: Set[Key]) -> None:
+        """The latest step's gradients of these variables have been applied."""
+        if (step := self._latest) is None:
+            return
+        if not step.applied:
+            self._number_update(step)
+            self.group.last_step = step.number
+        step.applied = step.applied.union(keys)
+        # An eager loop's writes are not listened for. On the host, the next step holds these values anyway.
+        if step.is_eager and (self._latest_is_due or not accelerators()):
+            self.timeline.keep_after(step, keys)
+
+    def written(self, keys: Collection[Key]) -> None:
+        """Something else is about to write these variables. That is no part of the latest step's update."""
+        if (step := self._latest) is not None and not step.applied.isdisjoint(keys):
+            step.size += self.timeline.keep_after(step, step.applied.intersection(keys))
+        self.timeline.stale.update(keys)
 
     def look_at_waiting(self) -> None:
         """Look at the steps that were chosen earlier, as in a tap, where no copy can run."""
@@ -228,6 +225,12 @@ class Training:
         self.timeline.interrupt()
         self._latest = None
 
+    def _number_update(self, step: Step) -> None:
+        """A second update of the weights is a step of its own, even if other code makes it than the first."""
+        if step.number == self._applied:
+            step.number = self._recorder.clock.split(step.number)
+        self._applied = step.number
+
     def _only_count(self, step: Step) -> bool:
         self._unchecked, steps = [], [*self._unchecked, step]
         for unchecked in steps:
@@ -259,7 +262,7 @@ class Training:
             found.append((latest, "suspect"))
         self._latest_is_due = False
         if found and latest is not None and not may_look:
-            latest.after = self.timeline.read(latest.trained)
+            self.timeline.keep_after(latest, latest.trained)
         for step, _ in found:
             self.data.suspect(step)
         spikes = [pair for pair in found if pair[1] == "spike"]
@@ -388,16 +391,14 @@ class Training:
 
     def _is_faithful(self, moment: Moment, measurements: Measurements) -> bool:
         """Whether the copy had the step's own weights. Gives a notice of what else it could not show."""
-        step, program, source = moment.step, moment.step.program, self.group.source
+        program, source = moment.step.program, self.group.source
         if program.unseen or (program.calls and measurements.evidence is None and measurements.copy.gaps):
             why = program.unseen or f"{measurements.copy.gaps[0]} cannot be run on a copy"
             self._recorder.notice("no-layers", NO_LAYERS.format(why), source)
         elif program.calls_python:
             self._recorder.notice("no-layers", _IN_PYTHON, source)
-        if moment.exact and measurements.copy.exact and measurements.losses and step.loss is not None:
-            loss, own = measurements.losses[0], step.loss
-            if math.isfinite(loss + own) and not math.isclose(loss, own, rel_tol=_DIFFERENT, abs_tol=1e-4):
-                self._watcher.notice_once(self.group, "copy-differs", _DIFFERS.format(step.number, loss, own))
+        if difference := measurements.difference_from(moment):
+            self._watcher.notice_once(self.group, "copy-differs", difference)
         return moment.exact
 
     def _record_variables(

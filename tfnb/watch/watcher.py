@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -176,7 +176,10 @@ class Watcher:
         ):
             self.written(on.written, other_than=training)
         try:
-            return training.begin(step, on, may_look)
+            if not may_look:  # A tap must not wait: the copy that another thread runs may need its thread.
+                return training.begin(step, on, may_look)
+            with training.lock:
+                return training.begin(step, on, may_look)
         except (tf.errors.ResourceExhaustedError, MemoryError) as error:
             self.fault("taking a snapshot", error)
             return False
@@ -229,7 +232,12 @@ class Watcher:
             self.loops.settings.pop(key, None)
         for training in list(self._trainings.values()) if keys else ():
             if training is not other_than:
-                training.timeline.stale.update(keys)
+                training.written(keys)
+
+    def applied(self, keys: Set[Key]) -> None:
+        """These variables have had an update, outside the function or the tape that gave its gradients."""
+        for training in self.trainings(keys) if keys else ():
+            training.applied(keys)
 
     # What sources and observers ask.
 
@@ -409,4 +417,7 @@ class Watcher:
     def _written_eagerly(self, key: Key) -> None:
         self.loops.settings.pop(key, None)
         for training in list(self._trainings.values()):
-            training.timeline.stale.add(key)
+            try:
+                training.written((key,))
+            except Exception as error:
+                self.fault("reading a variable", error)

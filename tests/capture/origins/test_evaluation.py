@@ -179,3 +179,14 @@ def test_an_eager_loop_that_reads_until_its_data_ends_is_healthy():
                 loss = tf.reduce_mean((batches.get_next() - weight) ** 2)
             weight.assign_sub(0.1 * tape.gradient(loss, weight))
     assert (run.findings, run.training.steps) == ([], 4)
+
+
+@pytest.mark.parametrize("row", [3, 35, 45, 99])
+def test_one_of_several_batches_in_a_call_of_predict_is_named(row):
+    model, x = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]), np.ones((100, 2), "float32")
+    model.compile(steps_per_execution=3)
+    x[row, 1] = np.nan
+    with tfnb.capture(watch=True) as run:
+        model.predict(x, batch_size=8, verbose=0)
+    [finding] = run.findings
+    assert (finding.headline, finding.rows) == (f"NaN in the input in batch {row // 8} of predict", [row])

@@ -288,6 +288,22 @@ def test_a_copy_that_differs_from_its_step_is_said_to():
     assert [notice.code for notice in run.notices] == ["copy-differs"]
 
 
+def test_a_step_that_is_opened_after_its_table_has_changed_is_said_to_differ():
+    table, weight = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 1.0), tf.Variable(1.0)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = weight * table.lookup(tf.constant(0, tf.int64))
+        weight.assign_sub(0.01 * tape.gradient(loss, weight))
+
+    with tfnb.capture(watch=weight) as run:
+        step()
+    assert run.at(0).notices == []
+    table.insert(tf.constant(0, tf.int64), 5.0)
+    assert [notice.code for notice in run.at(0).notices] == ["copy-differs"]
+
+
 def test_a_model_whose_snapshot_exceeds_the_memory_still_has_its_last_step_and_its_origin():
     x = X.copy()
     x[4 * 141, 0] = np.nan

@@ -294,7 +294,9 @@ def _ratios(
     for variable in [variable for variable in variables if len(variable.shape) > 1] or variables:
         for move in (move for move in variable.moves if 0 <= move.ratio < np.inf):
             by_step.setdefault(move.step, []).append(move.ratio)
-    return np.array([over_kernels(by_step[step]) for step in sorted(by_step)])
+    ratios = np.array([over_kernels(by_step[step]) for step in sorted(by_step)])
+    # Updates that pause and go on are those of a loop that accumulates gradients by itself.
+    return ratios[ratios > 0] if ((ratios[1:-1] == 0) & (ratios[2:] > 0)).any() else ratios
 
 
 def _late_ratio(ratios: Array) -> float:

@@ -42,6 +42,12 @@ MOST_CALLS = 8  # Of one layer in one step. So many inputs are listed too, and s
 # Up to this many bytes of tensors stay on the device, since a smaller one may yet take their place.
 _MOST_ON_DEVICE = 32 << 20
 _MOST_ROWS = 2048  # This many rows give a batch's moments to a fiftieth of a standard deviation.
+_DIFFERENT = 0.05  # Of a copy's loss from the step's own.
+
+_DIFFERS = (
+    "Run again on a copy, step {:,} had a loss of {:.4g}, and not its own {:.4g}. Something that tfnb cannot "
+    "see has a part in it, so what is shown of this model's layers and gradients may be off."
+)
 
 _ASPECTS: dict[anatomy.ActivationKind, Aspect] = {
     "relu": "dead",
@@ -80,6 +86,14 @@ class Measurements:
     def is_finite(self) -> bool:
         gradients = (stats for seen in self.variables.values() for _, stats in seen.gradients)
         return not self.has_bad_loss and all(stats.first_nonfinite is None for stats in gradients)
+
+    def difference_from(self, moment: Moment) -> str:
+        """What to tell the user if the copy should have had its step's loss, and did not."""
+        if not (moment.exact and self.copy.exact and self.losses) or (own := moment.step.loss) is None:
+            return ""
+        loss = self.losses[0]
+        differs = math.isfinite(loss + own) and not math.isclose(loss, own, rel_tol=_DIFFERENT, abs_tol=1e-4)
+        return _DIFFERS.format(moment.step.number, loss, own) if differs else ""
 
 
 class Measurer:

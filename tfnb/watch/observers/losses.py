@@ -21,6 +21,7 @@ from tfnb.runtimes.history import transposed
 from tfnb.watch.step import Step, Update, Value
 
 _PENDING_SECONDS = 0.2
+_MOST_LATE = 256  # Steps that other threads may take while one runs.
 _PRECISION = 0.01  # Of a loss that is worked out from a running total.
 
 _Row = tuple[int, float, float]  # A step's number, the time and the loss.
@@ -37,7 +38,8 @@ class BatchLosses:
         self._recorder, self._group_of, self._alarm = recorder, group_of, alarm
         self._pending: deque[tuple[Step, Update, Sequence[Value], float]] = deque()
         self._lock, self._due = threading.RLock(), math.inf  # The first step is checked at once anyway.
-        self._latest: dict[str, int] = {}  # The step of each series' last record.
+        self._number = -1  # Of the step whose loss was added last.
+        self._recorded: dict[str, set[int]] = {}  # The steps of each series' latest records.
 
     def add(self, step: Step, update: Update, shares: Sequence[Value]) -> None:
         """Put a step's loss aside.
@@ -47,7 +49,9 @@ class BatchLosses:
         if not (shares and update.variables):  # `inspect` without labels trains no variable, and has no loss.
             return
         self._pending.append((step, update, set_aside(shares), now := time.time()))
-        if now >= self._due:
+        # A second loss with one number may yet turn out to be that of the next step.
+        earlier, self._number = self._number, step.number
+        if now >= self._due and step.number != earlier:
             self.flush()
 
     def fill_in(self, step: Step, losses: Sequence[float]) -> None:
@@ -77,17 +81,41 @@ class BatchLosses:
         return step.number, when, loss
 
     def _report(self, name: str, rows: Sequence[_Row]) -> None:
-        """Of a step's losses, the first is recorded."""
-        latest, firsts = self._latest.get(name, -1), []
+        """Of a step's losses, the first is recorded. Those of threads that share a model may come late."""
+        recorded, firsts = self._recorded.get(name, ()), dict[int, _Row]()
         for row in rows:
-            if row[0] > latest:
-                latest = self._latest[name] = row[0]
-                firsts.append(row)
+            if row[0] not in recorded:
+                firsts.setdefault(row[0], row)
         if firsts:
-            steps, times, losses = transposed(firsts)
+            oldest = rows[-1][0] - _MOST_LATE
+            self._recorded[name] = {number for number in (*recorded, *firsts) if number > oldest}
+            steps, times, losses = transposed([*firsts.values()])
             with np.errstate(over="ignore"):
                 column = list(np.array(losses, np.float32))
             self._recorder.report_steps(Report({name: column}, steps, times, "train"))
+
+
+class Spikes:
+    """Detects losses that leap above the recent ones.
+
+    The threshold rises with each, so that few are copied.
+    """
+
+    def __init__(self) -> None:
+        self._recent, self._factor, self._first = deque[float](maxlen=50), 2.5, 0.0
+        self._latest = 0.0  # The size of the previous loss, if that was a spike.
+
+    def is_spike(self, loss: float) -> bool:
+        size, recent = abs(loss), self._recent
+        self._first, level = self._first or size, size / self._factor
+        spike = len(recent) > 2 and (level > recent[-1] or level > recent[-2]) and size > self._latest
+        spike = spike and level > sorted(recent)[-2]  # One huge spike must not hide the next.
+        if size > 3 * self._first > 0:  # A loss may also creep up.
+            spike, self._first = True, math.inf
+        self._factor *= 1.1 if spike else 1
+        self._latest = size if spike else 0.0
+        recent.append(size)
+        return spike
 
 
 class RunningTotal:

@@ -201,7 +201,10 @@ class Replay:
         is_joined = any(
             op.type == "ConcatV2" for op in map(self.program.makers.get, self.program.results) if op
         )
-        return replace(self.facts, shares=[parts]) if parts and is_joined else self.facts
+        if not (parts and is_joined):
+            return self.facts
+        nth = list(map(id, self._batch.values())).index(id(parts[0])) // len(parts)
+        return replace(self.facts, shares=[parts], evaluation=batch_name(self.step, nth))
 
     def _shares(self) -> list[list[Array]]:
         """The batch of each replica. A strategy puts the ops of each but the first in a name scope."""
@@ -339,6 +342,12 @@ def overrun_in(moment: Moment, data: Data, evaluation: str = "") -> Finding | No
     lookups = [tensor for op in _with_lookups(moment.step.program) for tensor in op.outputs]
     with replayed(moment, lookups, data, evaluation) as replay:
         return replay.out_of_range()
+
+
+def batch_name(step: Step, nth: int = 0) -> str:
+    """What to call a step of an evaluation, or the `nth` of its batches."""
+    batch = f"batch {step.index + nth:,} of {step.phase}"
+    return f"{batch} after step {step.number}" if step.phase == "validation" else batch
 
 
 def facts_of(number: int, shares: Sequence[Sequence[Array]], data: Data, evaluation: str = "") -> StepFacts:

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from tfnb._tf.aliases import KerasLayer, KerasOptimizer, TfTensor
+from tfnb._tf.aliases import Handle, KerasLayer, KerasOptimizer, TfTensor
 from tfnb._tf.eager import EagerTensor
 from tfnb._tf.functions import replica_number
 from tfnb._tf.hooks import hook, once_imported
 from tfnb._tf.layers import around_layers, is_on_tape
 from tfnb._tf.optimizers import loss_scalers, scales_loss, variables_of
 from tfnb._tf.private import optional
-from tfnb._tf.variables import handle_of, keras_classes, uid
+from tfnb._tf.variables import Key, handle_of, keras_classes, uid
 from tfnb.runtimes.hub import HUB
 from tfnb.runtimes.keras import PACKAGES
 from tfnb.source.stacks import nearest
@@ -130,26 +130,29 @@ class KerasHooks:
     def _applying(self, original: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(original)
         def apply(optimizer: KerasOptimizer, *args: Any, **kwargs: Any) -> Any:
-            self._watcher.optimizer = weakref.ref(optimizer)
+            self._watcher.optimizer, handles = weakref.ref(optimizer), {}
             if args and tf.executing_eagerly():
                 if (in_pairs := original.__name__ == "apply_gradients") and isinstance(args[0], zip):
                     args = (list(args[0]), *args[1:])
                 with self._tapes.guard():
                     given = args[1] if len(args) > 1 else kwargs.get("trainable_variables")
-                    self._applied(_pairs(args[0], in_pairs, given, optimizer))
+                    handles = self._note_gradients(_pairs(args[0], in_pairs, given, optimizer))
             result = original(optimizer, *args, **kwargs)
+            with self._tapes.guard():
+                self._watcher.applied(handles.keys())
             self._watcher.stopwatch.waiting()
             return result
 
         return apply
 
-    def _applied(self, pairs: Sequence[tuple[Any, Any]]) -> None:
-        """An optimizer applies gradients. Even those from no tape, such as NumPy's, make a step."""
+    def _note_gradients(self, pairs: Sequence[tuple[Any, Any]]) -> dict[Key, Handle]:
+        """Gives the variables that have a gradient. Even those from no tape, such as NumPy's, make a step."""
         found = [(handle_of(variable), gradient) for gradient, variable in pairs if gradient is not None]
         handles = {uid(handle): handle for handle, _ in found if type(handle) is EagerTensor}
         if not (self._watcher.are_differentiated(handles) or replica_number()):
             self._watcher.subjects.eager_step(tuple(handles))
             self._tapes.updating(handles, {uid(handle): stored(gradient) for handle, gradient in found})
+        return handles
 
     def _scaling(self, original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         @wraps(original)

@@ -58,9 +58,14 @@ class TracedStep:
         program = self.program
         return lambda: program
 
+    @cached_property
+    def applied(self) -> frozenset[Key]:
+        """The variables that it updates itself. A function may also just return their gradients."""
+        return self.binding.written.intersection(key for update in self.updates for key in update.variables)
+
     def step(self, number: int, given: list[Value], rerun: Rerun | None = None) -> Step:
         size = size_of(map(given.__getitem__, self.varying)) + self.kept_size
-        return Step(number, self.updates, given, self.describe, rerun=rerun, size=size)
+        return Step(number, self.updates, given, self.describe, rerun=rerun, applied=self.applied, size=size)
 
     def keep(self, step: Step, outputs: Sequence[Value]) -> None:
         """Give a step that has run its `kept` outputs. Draws that turn out too large are given up."""

@@ -125,6 +125,7 @@ class TracedSteps:
         if reading.trained:
             watcher.tapes.updating(reading.trained, {})
         watcher.written(reading.written)
+        watcher.applied(reading.trained.keys())
         return None
 
     def _follow(self, followed: _WatchedCall) -> Ended:
