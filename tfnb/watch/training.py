@@ -19,22 +19,19 @@ from typing import TYPE_CHECKING, Literal
 from tfnb._tf.aliases import Handle
 from tfnb._tf.devices import accelerators
 from tfnb._tf.keras import data_given
-from tfnb._tf.optimizers import Accumulation, accumulation_of
-from tfnb._tf.steps import view_of
 from tfnb._tf.variables import Key
 from tfnb.diagnose.findings.evidence import TrainedGroup
-from tfnb.diagnose.training import same
 from tfnb.record.clock import next_sample
 from tfnb.runtimes.failures import is_failed_check
 from tfnb.watch.data.observer import DataObserver
-from tfnb.watch.kept import Priority, record_measurements
-from tfnb.watch.observers import variables
-from tfnb.watch.observers.layers import Measurements, Measurer, VariableSeen
+from tfnb.watch.kept import Priority
+from tfnb.watch.observers.layers import Measurements, Measurer
 from tfnb.watch.observers.losses import Spikes
 from tfnb.watch.observers.origins import IndexScreen, checked_tensors, failure_of, overrun_in, replayed
 from tfnb.watch.onset import NanSearch
 from tfnb.watch.reviews import Reviews
-from tfnb.watch.step import NO_LAYERS, Step, Update, Values, times
+from tfnb.watch.samples import SampleRecorder
+from tfnb.watch.step import Step, Update, times
 from tfnb.watch.timeline import Binding, Moment, Timeline
 from tfnb.watch.trials.observer import StartObserver
 
@@ -48,7 +45,6 @@ Reason = Literal["sample", "spike", "suspect", "index"]
 _FULL_SHARE, _DOUBLING_SHARE, _LEAN_SHARE = 8, 64, 512
 _FEWEST_WAITING = 3  # So many steps may wait for their look, whatever they hold.
 
-_IN_PYTHON = "What this step does in tf.py_function is out of sight, and so is any layer that it calls there."
 _TOO_MANY = (
     "One call takes many steps here, and each sample holds the model's variables until the call returns. To "
     "stay within --memory, some were left out."
@@ -77,6 +73,7 @@ class Training:
         self.is_urgent = False  # A loss that is not finite awaits its check.
         self.lock = threading.RLock()  # For `begin`, since threads may share a model.
         self._watcher, self._recorder, self._spikes = watcher, watcher.recorder, Spikes()
+        self._samples = SampleRecorder(watcher, group, self.timeline, self.data, self.start)
         self._unchecked: list[Step] = []
         self._wanted: list[_Wanted] = []
         self._latest: Step | None = None
@@ -85,10 +82,7 @@ class Training:
         self._latest_is_due = False
         self._next_due = 0  # The age of the next sample.
         self._doublings = 0  # Of the age, by the latest sample.
-        self._next_update = -1  # With gradient accumulation, the index of a step that is sampled too.
-        self._accumulation: Accumulation | None = None
         self._applied = -1  # The number of the latest step that has updated the weights.
-        self._recorded = -1  # The index of the latest step that was recorded.
         self._overran = False  # An index out of range has been reported.
 
     def begin(self, step: Step, variables: Binding | Mapping[Key, Handle], may_look: bool) -> bool:
@@ -101,14 +95,14 @@ class Training:
         if self._watcher.is_short_of_memory:
             return self._only_count(step)
         timeline, age = self.timeline, step.number - self.group.first_step
-        is_due = age >= self._next_due or timeline.count == self._next_update
+        is_due = age >= self._next_due or timeline.count == self._samples.next_update
         last = self._recorder.clock.here.last
         checkpoint = is_due or step.number == last or timeline.is_stretched
         if checkpoint or self._latest_is_due or self.is_urgent or timeline.count >= self.reviews.due:
             self._check(may_look, weights_too=checkpoint)
             if may_look:
                 self.look_at_waiting()
-                is_due |= timeline.count == self._next_update
+                is_due |= timeline.count == self._samples.next_update
             if checkpoint := checkpoint or is_due:
                 timeline.checkpoint(is_end_known=last is not None)
         if isinstance(variables, Binding):
@@ -143,7 +137,7 @@ class Training:
 
     def look_at_waiting(self) -> None:
         """Look at the steps that were chosen earlier, as in a tap, where no copy can run."""
-        awaits_first = self._recorded < 0 and self.timeline.count < 2
+        awaits_first = self._samples.recorded < 0 and self.timeline.count < 2
         if self._wanted or (self.timeline.count >= self.reviews.due and not awaits_first):
             self._look()
             with self._watcher.looking():
@@ -211,7 +205,7 @@ class Training:
                 finding = failure_of(moment, earlier, error, data)
             if finding is not None:
                 self._watcher.judge.found(finding, self.group)
-                self._record(moment, self._measure(moment), self.timeline, Priority.FINDING)
+                self._samples.record(moment, self._measure(moment), self.timeline, Priority.FINDING)
         self.timeline.rest()
         self.timeline.interrupt()
 
@@ -317,7 +311,7 @@ class Training:
                 self._overrun(self._moment(timeline, step), timeline)
         elif wanted.reason == "suspect":
             self._record_first_nan(timeline, step, before=step.index + 1)
-        elif step.index > self._recorded and (moment := self._moment(timeline, step)):
+        elif step.index > self._samples.recorded and (moment := self._moment(timeline, step)):
             is_sample, is_end = wanted.reason == "sample", step is self._last or not step.index
             if (measurements := self._measure(moment, is_sample)).is_finite:
                 self.nan_search.was_sound(step)
@@ -328,21 +322,21 @@ class Training:
             else:
                 self._record_first_nan(timeline, step, before=step.index)
             priority = Priority.END if is_end else Priority.SAMPLE if is_sample else Priority.SPIKE
-            self._record(moment, measurements, timeline, priority, is_sample)
+            self._samples.record(moment, measurements, timeline, priority, is_sample)
             if measurements.copy.overran and not self._overran:
                 self._overrun(moment, timeline)
 
     def _record_first_nan(self, timeline: Timeline, step: Step, before: int) -> None:
         if (moment := self.nan_search.search(timeline, step)) is not None:
             self._watcher.kept.keep(moment, self.group, Priority.FINDING)
-            if self._recorded < moment.step.index < before:
-                self._record(moment, self._measure(moment), timeline, Priority.FINDING)
+            if self._samples.recorded < moment.step.index < before:
+                self._samples.record(moment, self._measure(moment), timeline, Priority.FINDING)
 
     def _overrun(self, moment: Moment | None, timeline: Timeline) -> None:
         if moment and (finding := overrun_in(moment, data_given("train"))):
             self._overran = True
             self._watcher.judge.found(finding, self.group)
-            self._record(moment, self._measure(moment), timeline, Priority.FINDING)
+            self._samples.record(moment, self._measure(moment), timeline, Priority.FINDING)
 
     def _moment(self, timeline: Timeline, step: Step) -> Moment | None:
         return timeline.moment(step, step.program.looked_at.union(step.trained))
@@ -355,82 +349,6 @@ class Training:
             self._doublings = age.bit_length()
         room = self._recorder.options.memory // share
         return Measurer.of(step.program, self._watcher.paths).measure(moment, room)
-
-    def _record(
-        self,
-        moment: Moment,
-        measurements: Measurements,
-        timeline: Timeline,
-        priority: Priority,
-        is_sample: bool = False,
-    ) -> None:
-        watcher, step, group = self._watcher, moment.step, self.group
-        if (
-            (step.program.ops and step.program.targets)
-            or watcher.forward_only
-            or priority == Priority.FINDING
-        ):
-            watcher.kept.keep(moment, group, priority)
-        if step.index <= self._recorded:
-            return
-        self._recorded, measurer = step.index, Measurer.of(step.program, watcher.paths)
-        record_measurements(self._recorder, watcher.paths, group, step, measurements)
-        group.uses |= measurer.uses
-        group.linear = measurer.linear
-        if not watcher.forward_only:
-            self.data.looked_at(moment, measurer)
-            self.start.looked_at(moment)
-        watcher.input_places[group] = measurer.inputs
-        if not is_sample:
-            group.spikes.append(step.number)
-        elif measurements.evidence is not None and not step.program.unseen:
-            group.add(measurements.evidence)
-        if step.updates and self._is_faithful(moment, measurements):
-            self._record_variables(moment, measurements, timeline, is_sample)
-            watcher.losses.fill_in(step, measurements.losses)
-
-    def _is_faithful(self, moment: Moment, measurements: Measurements) -> bool:
-        """Whether the copy had the step's own weights. Gives a notice of what else it could not show."""
-        program, source = moment.step.program, self.group.source
-        if program.unseen or (program.calls and measurements.evidence is None and measurements.copy.gaps):
-            why = program.unseen or f"{measurements.copy.gaps[0]} cannot be run on a copy"
-            self._recorder.notice("no-layers", NO_LAYERS.format(why), source)
-        elif program.calls_python:
-            self._recorder.notice("no-layers", _IN_PYTHON, source)
-        if difference := measurements.difference_from(moment):
-            self._watcher.notice_once(self.group, "copy-differs", difference)
-        return moment.exact
-
-    def _record_variables(
-        self, moment: Moment, measurements: Measurements, timeline: Timeline, is_sample: bool
-    ) -> None:
-        step, seen = moment.step, measurements.variables
-        hidden = (key for update in step.updates if update.hidden for key in update.variables)
-        seen |= {key: VariableSeen([moment.values[key]], passes=1) for key in hidden if key in moment.values}
-        later = timeline.after(step, seen)
-        after = later.values if later and later.exact else {}
-        accumulates = bool(after) and self._only_accumulates(step, seen, after)
-        tally = variables.StepCounts(step.counts)
-        expected = variables.StepCounts(Counter(step.updates)).steps
-        for ledger in (ledger for ledger in self._watcher.subjects.ledgers if ledger.has_any(expected)):
-            ledger.scaled |= step.program.scaled
-            variables.record_step(
-                self._recorder, ledger, step.number, tally, seen, after, is_sample, accumulates
-            )
-            if step.program.has_inner_passes and not measurements.copy.gaps:
-                for key in expected.keys() & ledger.variables.keys():
-                    ledger.variables[key].extra += seen.get(key, VariableSeen()).passes - expected[key]
-
-    def _only_accumulates(self, step: Step, seen: Mapping[Key, VariableSeen], after: Values) -> bool:
-        """Whether a step has put its gradients aside for a later update. Then that one is sampled too."""
-        pairs = ((seen[key].weights[0], after[key]) for key in after if seen[key].weights)
-        if not all(same(view_of(before), view_of(now)) for before, now in pairs):
-            return False
-        self._accumulation = self._accumulation or accumulation_of(step.trained)
-        self.group.accumulation = self._accumulation.steps
-        if self._accumulation.steps > 1:
-            self._next_update = self.timeline.count + self._accumulation.steps_to_update() - 1
-        return self._accumulation.steps > 1
 
 
 def is_end_of_data(error: BaseException) -> bool:
