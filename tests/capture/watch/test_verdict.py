@@ -278,3 +278,21 @@ def test_each_of_two_models_has_its_name_its_series_and_its_findings(monkeypatch
         ("dead-units", "wide"),
         ("undertrained", "baseline"),
     ]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda: [keras.layers.TimeDistributed(keras.layers.Dense(3))],
+        lambda: [keras.layers.Permute((2, 1)), keras.layers.Dense(5), keras.layers.Permute((2, 1))],
+    ],
+    ids=["TimeDistributed", "Permute"],
+)
+def test_an_output_that_ends_in_a_transposition_is_scored_in_the_order_of_its_targets(ending):
+    keras.utils.set_random_seed(0)
+    x = np.random.default_rng(0).normal(size=(320, 5, 3)).astype("float32")
+    model = keras.Sequential([keras.Input((5, 3)), *ending()])
+    model.compile(keras.optimizers.Adam(0.02), "mse")
+    with tfnb.capture(watch=True) as run:
+        history = model.fit(x, x, epochs=30, verbose=0).history
+    assert (history["loss"][-1] < 0.01, run.ok) == (True, True), run.findings

@@ -183,9 +183,9 @@ def loss_inputs(wiring: Wiring) -> list[LossInputs]:
     """The inputs of the loss, for each output that has a target."""
     found: dict[Flow, LossInputs] = {}
     for flow, operand, target in _meetings(wiring):
-        output, passed = _behind_loss(wiring, operand)
-        logits = plain(output.inputs[0]) if (curve := _KINDS.get(output.op.lower())) else None
-        shown = next(filter(None, (_shown(wiring, reader) for reader in wiring.onward(output))), None)
+        output, made, passed = _behind_loss(wiring, operand)
+        logits = plain(made.inputs[0]) if (curve := _KINDS.get(made.op.lower())) else None
+        shown = next(filter(None, (_shown(wiring, reader) for reader in wiring.onward(made))), None)
         if output not in found or found[output].measure == "other":  # Such as the factor of a focal loss.
             measure = _measure(wiring, flow, operand, passed)
             if measure == "sigmoid" and target.op == "Sub" and target.inputs[0] not in wiring.data:
@@ -337,9 +337,12 @@ def _weights_before(wiring: Wiring, flow: Flow) -> Flow:
     return earlier or flow
 
 
-def _behind_loss(wiring: Wiring, operand: Flow) -> tuple[Flow, set[str]]:
-    """The model's output, and the ops by which a loss has prepared it."""
-    flow, passed = operand, set[str]()
+def _behind_loss(wiring: Wiring, operand: Flow) -> tuple[Flow, Flow, set[str]]:
+    """The model's output, the op that made its values, and the ops by which a loss has prepared it.
+
+    A transposition may lie between the first two, as at the end of an RNN. The target has the later order.
+    """
+    flow, transposed, passed = operand, None, set[str]()
     while (earlier := wiring.main_input(flow)) is not None:
         constant = sum(operand in wiring.data for operand in flow.inputs) == 1
         by_own_sum = flow.op == "RealDiv" and flow.inputs[-1].op == "Sum"
@@ -349,8 +352,9 @@ def _behind_loss(wiring: Wiring, operand: Flow) -> tuple[Flow, set[str]]:
         ):
             break
         passed.add(flow.op)
+        transposed = (transposed or flow) if flow.op == "Transpose" else transposed
         flow = earlier
-    return flow, passed
+    return transposed or flow, flow, passed
 
 
 def _measure(wiring: Wiring, flow: Flow, operand: Flow, passed: set[str]) -> Measure:
