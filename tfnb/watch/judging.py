@@ -75,7 +75,8 @@ class Judge:
         self, finding: Finding, group: TrainedGroup | None, phase: Phase = "train", topic: str = ""
     ) -> None:
         """File an origin and show it at once. With a `topic`, it replaces the group's earlier one on that."""
-        owner = next((place for place, other in enumerate(self._watcher.groups) if other is group), "")
+        untrained = f"of {min(group.variables)}" if group and group.variables else ""
+        owner = next((place for place, other in enumerate(self._watcher.groups) if other is group), untrained)
         topic, replaces = f"{topic or finding.code} {phase} {owner}", bool(topic)
         with self._lock:
             if replaces or topic not in self.origins:

@@ -8,7 +8,6 @@ reach it the earliest is the origin, and a NaN that was made from an infinity is
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -72,16 +71,19 @@ class Lookup:
     site: Site
     indices: Array
     limit: int
+    given: Array | None = None  # The part of the batch that has just these numbers, if one does.
 
     @classmethod
     def of(cls, op: Execution) -> Lookup | None:
         if op.op not in ("GatherV2", "ResourceGather", "SparseSoftmaxCrossEntropyWithLogits"):
             return None
-        table, indices, *given = (value.array for value in op.inputs)
-        axis = given[0] if given else 0 if op.op == "ResourceGather" else -1
+        table, indices, *axes = (value.array for value in op.inputs)
+        axis = axes[0] if axes else 0 if op.op == "ResourceGather" else -1
         if table is None or indices is None or axis is None or not table.ndim:
             return None
-        return cls(op.op, op.site, indices.reshape(_given_shape(op.inputs[1])), table.shape[int(axis)])
+        indices, given = _as_given(op.inputs[1], indices)
+        is_same = given is not None and np.array_equal(given, indices)
+        return cls(op.op, op.site, indices, table.shape[int(axis)], given if is_same else None)
 
     @property
     def of_labels(self) -> bool:
@@ -236,20 +238,28 @@ def first(where: Array) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(where), where.shape)))
 
 
-def _given_shape(indices: Value) -> tuple[int, ...]:
-    """The shape that some indices had in the batch, if they have only been reshaped or recoded since."""
-    value, own = indices, () if indices.array is None else indices.array.shape
+def _as_given(value: Value, indices: Array) -> tuple[Array, Array | None]:
+    """Some indices in the shape that they had in the batch, and that part of the batch.
+
+    That is known if they have only been reshaped, recoded or masked since. Masked ones are given as 0.
+    """
+    whole = indices
     while value.role != "input":
-        inputs = value.maker.inputs if value.maker and value.maker.op in _KEEP_ORDER else ()
+        if (op := value.maker) is not None and op.op == "GatherV2":
+            source, chosen = (operand.array for operand in op.inputs[:2])
+            if source is None or chosen is None or source.ndim != 1 or chosen.size != whole.size:
+                return indices, None
+            value, picked, whole = op.inputs[0], whole, np.zeros(source.shape, whole.dtype)
+            whole[chosen.ravel()] = picked.ravel()
+            continue
+        inputs = op.inputs if op and op.op in _KEEP_ORDER else ()
         alike = (
-            operand
-            for operand in inputs
-            if operand.array is not None and operand.array.size == math.prod(own)
+            operand for operand in inputs if operand.array is not None and operand.array.size == whole.size
         )
         if (earlier := next(alike, None)) is None:
-            return own
+            return indices, None
         value = earlier
-    return own if value.array is None else value.array.shape
+    return (indices, None) if value.array is None else (whole.reshape(value.array.shape), value.array)
 
 
 def _earliest(culprits: Iterable[Culprit | None]) -> Culprit | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +16,7 @@ from tfnb.stats.arrays import Array
 Index = tuple[int, ...]
 
 MOST_ROWS = 1000  # That a finding lists.
+_MOST_MATCHED = 32  # Rows of a batch that are looked up, to tell which array they are from.
 
 
 class UserArray(NamedTuple):
@@ -50,6 +52,30 @@ class BatchElement:
         return "" if self.row is None else f", from row {self.row} of the batch{own}"
 
 
+class _Packed(NamedTuple):
+    """A sparse or ragged tensor. It comes as several arrays, none of which has a row for each example."""
+
+    parts: Sequence[Array]
+    size: int
+    places: Array  # The index of each stored value.
+
+    @classmethod
+    def at(cls, arrays: Sequence[Array]) -> _Packed | None:
+        """The one that the first few arrays make up, if they do."""
+        if len(arrays) > 2:
+            indices, values, shape = arrays[:3]
+            is_sparse = values.ndim == shape.ndim == 1 and indices.shape == (len(values), len(shape))
+            if is_sparse and indices.dtype == shape.dtype == np.int64 and (indices < shape).all():
+                return cls(arrays[:3], int(shape[0]), indices)
+        if len(arrays) > 1 and arrays[0].ndim and arrays[1].ndim == 1 and arrays[1].dtype.kind == "i":
+            values, splits = arrays[:2]
+            is_split = 0 < len(splits) != len(values) and (splits[0], splits[-1]) == (0, len(values))
+            if is_split and (lengths := np.diff(splits)).min(initial=0) >= 0:
+                rows = np.repeat(np.arange(len(lengths)), lengths)
+                return cls(arrays[:2], len(lengths), np.stack([rows, np.arange(len(rows)) - splits[rows]], 1))
+        return None
+
+
 @dataclass(frozen=True)
 class StepFacts:
     number: int
@@ -70,6 +96,8 @@ class StepFacts:
 
     @property
     def size(self) -> int:
+        if self._packed:
+            return self._packed[0].size
         return next((len(array) for array in self.batch if array.ndim), 0)
 
     def placed(self, index: Index, shape: Index, replica: int) -> BatchElement:
@@ -83,15 +111,27 @@ class StepFacts:
 
     def bad_values(self, part: Array, index: Index, is_bad: Callable[[Array], Array]) -> BadValues | None:
         """Search the user's array from which an element of `part`, a tensor of the batch, was taken."""
-        for name, whole in self._like(part).items():
-            if whole.dtype.kind in "iuf" and len(rows_equal(whole, part[index[0]])):
-                _, columns, rest = self.data[name]
-                pieces = (piece for piece in (whole, rest) if piece is not None and len(piece))
-                counts = np.concatenate([is_bad(piece).reshape(len(piece), -1).sum(1) for piece in pieces])
-                rows = np.flatnonzero(counts)[:MOST_ROWS] + self.first_row
-                column = repr(columns[index[-1]]) if len(columns) > 1 else ", ".join(map(str, index[1:]))
-                return BadValues(name, column * (whole[0].size > 1), int(counts.sum()), rows.tolist())
-        return None
+        if (name := self._source_of(part, index)) is None:
+            return None
+        whole, columns, rest = self.data[name]
+        pieces = (piece for piece in (whole, rest) if piece is not None and len(piece))
+        counts = np.concatenate([is_bad(piece).reshape(len(piece), -1).sum(1) for piece in pieces])
+        rows = np.flatnonzero(counts)[:MOST_ROWS] + self.first_row
+        column = repr(columns[index[-1]]) if len(columns) > 1 else ", ".join(map(str, index[1:]))
+        return BadValues(name, column * (whole[0].size > 1), int(counts.sum()), rows.tolist())
+
+    @cached_property
+    def _packed(self) -> list[_Packed]:
+        return list(filter(None, (_Packed.at(self.batch[place:]) for place in range(len(self.batch)))))
+
+    def _source_of(self, part: Array, index: Index) -> str | None:
+        """The user's array that most likely gave `part`. One id may well be in several, but not all ids."""
+        odds = {
+            name: math.prod(len(rows_equal(whole, row)) for row in (part[index[0]], *part[:_MOST_MATCHED]))
+            for name, whole in self._like(part).items()
+            if whole.dtype.kind in "iuf"
+        }
+        return max(filter(odds.get, odds), key=odds.__getitem__, default=None)
 
     def _like(self, part: Array) -> dict[str, Array]:
         """The user's arrays whose rows are as large as those of `part`."""
@@ -101,9 +141,13 @@ class StepFacts:
 
     def _example(self, index: Index, shape: Index) -> BatchElement:
         """An element with its rows. It has rows only if its tensor is laid out by examples."""
-        if not (self.size and shape and shape[0] % self.size == 0):
+        if places := [one.places for one in self._packed if shape[:1] == (len(one.places),)]:
+            index = (*places[0][index[0]].tolist(), *index[1:])
+            row = index[0]
+        elif self.size and shape and shape[0] % self.size == 0:
+            row = index[0] // (shape[0] // self.size)
+        else:
             return BatchElement(index)
-        row = index[0] // (shape[0] // self.size)
         return BatchElement(index, row, (self._data_rows(row) + self.first_row).tolist())
 
     def _data_rows(self, row: int) -> Array:
@@ -112,9 +156,10 @@ class StepFacts:
         A part that contradicts the larger ones is none of those arrays, as the weights of classes are not.
         """
         rows = np.empty(0, int)
-        parts = [part for part in self.batch if part.ndim and row < len(part)]
-        for part in sorted(parts, key=lambda part: -part[0].size):
-            found = [rows_equal(whole, part[row]) for whole in self._like(part).values()]
+        packed = {id(part) for one in self._packed for part in one.parts}
+        parts = [part for part in self.batch if part.ndim and row < len(part) and id(part) not in packed]
+        for part in sorted(parts, key=lambda part: -part[:1].size):
+            found = [rows_equal(whole, part[row : row + 1]) for whole in self._like(part).values()]
             equal = np.unique(np.concatenate([rows[:0], *found]))
             both = np.intersect1d(rows, equal) if len(rows) else equal
             rows = both if len(both) else rows
@@ -132,6 +177,8 @@ def rows_equal(whole: Array, row: Array) -> Array:
     for place, wanted in zip(np.ndindex(whole.shape[1:]), np.ravel(row), strict=False):
         with np.errstate(all="ignore"):
             column = whole[(rows, *place)].astype(dtype)
+        if isinstance(wanted, bytes) and dtype.hasobject:  # TensorFlow has encoded the user's text.
+            column[column == wanted.decode(errors="replace")] = wanted
         if not len(rows := rows[(column == wanted) | ((column != column) & (wanted != wanted))]):
             break
     return rows

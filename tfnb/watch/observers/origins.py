@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import takewhile
 from types import FrameType
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -354,12 +355,19 @@ def facts_of(number: int, shares: Sequence[Sequence[Array]], data: Data, evaluat
     arrays = {}
     for name, given in data.arrays.items():
         with suppress(ValueError, TypeError):  # It is ragged, or sparse.
-            rest = [np.asarray(data.rest[name])] if name in data.rest else []
-            arrays[name] = UserArray(np.asarray(given), list(getattr(given, "columns", ())), *rest)
+            rest = [_as_array(data.rest[name])] if name in data.rest else []
+            arrays[name] = UserArray(_as_array(given), list(getattr(given, "columns", ())), *rest)
     layers = cache(lambda: instances(*keras_classes("layers.Layer", packages=PACKAGES)))
     return StepFacts(
         number, shares or [[]], lambda site: _layer_at(site, layers()), arrays, data.first_row, evaluation
     )
+
+
+def _as_array(given: Any) -> Array:
+    """NumPy would make objects of a table that has both numbers and booleans."""
+    array = np.asarray(given)
+    is_mixed = array.dtype.hasobject and hasattr(given, "columns")
+    return array.astype(float) if is_mixed and all(one.kind in "biuf" for one in given.dtypes) else array
 
 
 def _with_lookups(program: Program) -> list[Op]:

@@ -178,6 +178,8 @@ def _tensors_in(nest: Any) -> Iterator[TfTensor]:
     """The tensors in a nest. `tf.nest` would sort a dict's keys, which Keras does not need to be sortable."""
     if isinstance(nest, tf.Tensor):
         yield nest
+    elif isinstance(nest, tf.SparseTensor | tf.RaggedTensor):
+        yield from _tensors_in(nest.values)
     elif isinstance(nest, list | tuple | Mapping):
         for part in nest.values() if isinstance(nest, Mapping) else nest:
             yield from _tensors_in(part)
