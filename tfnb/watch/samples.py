@@ -93,7 +93,7 @@ class SampleRecorder:
         step, seen = moment.step, measurements.variables
         hidden = (key for update in step.updates if update.hidden for key in update.variables)
         seen |= {key: VariableSeen([moment.values[key]], passes=1) for key in hidden if key in moment.values}
-        later = timeline.after(step, seen)
+        later = timeline.after(timeline.last_pass_of(step), seen)
         after = later.values if later and later.exact else {}
         accumulates = bool(after) and self._only_accumulates(step, seen, after)
         tally = variables.StepCounts(step.counts)

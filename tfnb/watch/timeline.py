@@ -190,6 +190,13 @@ class Timeline:
         later = self.moment(self.steps[place], wanted) if place >= 0 else None
         return later and later._replace(values=later.values | kept)
 
+    def last_pass_of(self, step: Step) -> Step:
+        """The last of the steps that share a number with this one, and so its update."""
+        for later in self.steps:
+            if later.number == step.number and later.index == step.index + 1 and not step.applied:
+                step = later
+        return step
+
     def keep_after(self, latest: Step, keys: Iterable[Key]) -> int:
         """Keep some variables as the latest step has left them. Gives the bytes of those that are new."""
         kept = latest.after or {}

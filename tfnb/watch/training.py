@@ -77,10 +77,13 @@ class Training:
         self._unchecked: list[Step] = []
         self._wanted: list[_Wanted] = []
         self._latest: Step | None = None
-        self._last: Step | None = None  # The latest step, while `settle` runs.
+        # A step that takes several gradients for one update, as SAM does, is a `Step` for each. This is the
+        # first of those up to the latest, and it stands for them all.
+        self._first: Step | None = None
+        self._last: Step | None = None  # That step, while `settle` runs.
         self._settled: Step | None = None  # The latest step, once `settle` has run or the step has failed.
-        self._latest_is_due = False
-        self._next_due = 0  # The age of the next sample.
+        self._first_is_due = False
+        self._next_due = 0  # The number of the next sample.
         self._doublings = 0  # Of the age, by the latest sample.
         self._applied = -1  # The number of the latest step that has updated the weights.
         self._overran = False  # An index out of range has been reported.
@@ -94,27 +97,29 @@ class Training:
             self._number_update(step)
         if self._watcher.is_short_of_memory:
             return self._only_count(step)
-        timeline, age = self.timeline, step.number - self.group.first_step
-        is_due = age >= self._next_due or timeline.count == self._samples.next_update
-        last = self._recorder.clock.here.last
-        checkpoint = is_due or step.number == last or timeline.is_stretched
-        if checkpoint or self._latest_is_due or self.is_urgent or timeline.count >= self.reviews.due:
-            self._check(may_look, weights_too=checkpoint)
-            if may_look:
-                self.look_at_waiting()
-                is_due |= timeline.count == self._samples.next_update
-            if checkpoint := checkpoint or is_due:
-                timeline.checkpoint(is_end_known=last is not None)
+        timeline, group, latest = self.timeline, self.group, self._latest
+        checkpoint = is_due = False
+        if latest is None or latest.applied or latest.number != step.number:
+            is_due = step.number >= self._next_due or timeline.count == self._samples.next_update
+            last = self._recorder.clock.here.last
+            checkpoint = is_due or step.number == last or timeline.is_stretched
+            if checkpoint or self._first_is_due or self.is_urgent or group.steps >= self.reviews.due:
+                self._check(may_look, weights_too=checkpoint)
+                if may_look:
+                    self.look_at_waiting()
+                    is_due |= timeline.count == self._samples.next_update
+                if checkpoint := checkpoint or is_due:
+                    timeline.checkpoint(is_end_known=last is not None)
+            self._first, group.steps = step, group.steps + 1
         if isinstance(variables, Binding):
             timeline.add(step, variables, snapshot=checkpoint)
         else:
             timeline.handles.update(variables)
             timeline.add(step, None, snapshot=True)
         self._unchecked.append(step)
-        self._latest, self._latest_is_due, self.group.last_step = step, is_due, step.number
-        self.group.steps = timeline.count
+        self._latest, group.last_step = step, step.number
         if is_due:
-            self._next_due = next_sample(age, self._recorder.options.sample_every)
+            self._choose(step)
         return is_due
 
     def applied(self, keys: Set[Key]) -> None:
@@ -124,10 +129,12 @@ class Training:
         if not step.applied:
             self._number_update(step)
             self.group.last_step = step.number
+            if step.number >= self._next_due:
+                self._choose(step)
         step.applied = step.applied.union(keys)
         # An eager loop's writes are not listened for. On the host, the next step holds these values anyway.
-        if step.is_eager and (self._latest_is_due or not accelerators()):
-            self.timeline.keep_after(step, keys)
+        if step.is_eager and (self._first_is_due or not accelerators()):
+            step.after = (step.after or {}) | self.timeline.read(keys)
 
     def written(self, keys: Collection[Key]) -> None:
         """Something else is about to write these variables. That is no part of the latest step's update."""
@@ -138,7 +145,7 @@ class Training:
     def look_at_waiting(self) -> None:
         """Look at the steps that were chosen earlier, as in a tap, where no copy can run."""
         awaits_first = self._samples.recorded < 0 and self.timeline.count < 2
-        if self._wanted or (self.timeline.count >= self.reviews.due and not awaits_first):
+        if self._wanted or (self.group.steps >= self.reviews.due and not awaits_first):
             self._look()
             with self._watcher.looking():
                 if self._latest is not None and not self._watcher.is_short_of_memory:
@@ -161,7 +168,7 @@ class Training:
         self.data.epoch_ended()
         self.start.epoch_ended()
         if self.reviews.is_due_after_epoch():
-            if not self._latest_is_due and self.group.last_step != self._recorder.clock.here.last:
+            if not self._first_is_due and self.group.last_step != self._recorder.clock.here.last:
                 self._check(may_look=True, weights_too=True)
                 self.look_at_waiting()
             self.reviews.review()
@@ -181,7 +188,7 @@ class Training:
     def settle(self) -> None:
         """Training has ended, at least for now. Its last step is looked at too."""
         if self._latest is not None and self._latest is not self._settled:
-            self._latest_is_due, self._last, self._settled = True, self._latest, self._latest
+            self._first_is_due, self._last, self._settled = True, self._first, self._latest
             self._check(may_look=True, weights_too=True)
             self._look()
             self._last = None
@@ -189,7 +196,10 @@ class Training:
     def failed(self, step: Step, error: Exception) -> None:
         """The latest step has raised an `OpError`, and is not counted."""
         self._unchecked = [other for other in self._unchecked if other is not step]
-        step.updates, self._latest_is_due, self._settled = (), False, step
+        if not step.applied:
+            self._number_update(step)
+        step.updates, self._settled = (), step
+        self._first_is_due &= self._first is not step
         self._check(may_look=True, weights_too=False)
         self._look()
         if self._watcher.is_short_of_memory:
@@ -217,7 +227,12 @@ class Training:
         self.start.forget()
         self.timeline.steps.clear()
         self.timeline.interrupt()
-        self._latest = None
+        self._latest = self._first = None
+
+    def _choose(self, step: Step) -> None:
+        """The latest step is to be sampled."""
+        first, every = self.group.first_step, self._recorder.options.sample_every
+        self._first_is_due, self._next_due = True, first + next_sample(step.number - first, every)
 
     def _number_update(self, step: Step) -> None:
         """A second update of the weights is a step of its own, even if other code makes it than the first."""
@@ -229,7 +244,7 @@ class Training:
         self._unchecked, steps = [], [*self._unchecked, step]
         for unchecked in steps:
             self._count([unchecked], unchecked.updates)
-        self._wanted, self._latest, self.group.last_step = [], None, step.number
+        self._wanted, self._latest, self._first, self.group.last_step = [], None, None, step.number
         self.timeline.close()
         self.timeline.steps.clear()
         return False
@@ -245,8 +260,8 @@ class Training:
             found += self._suspects(run := list(alike))
             self._count(run, updates)
         latest = self._latest
-        if latest is not None and self._latest_is_due:
-            found.append((latest, "sample"))
+        if self._first is not None and self._first_is_due:
+            found.append((self._first, "sample"))
         if (
             latest
             and weights_too
@@ -254,7 +269,7 @@ class Training:
             and self.nan_search.suspects(self.timeline, latest)
         ):
             found.append((latest, "suspect"))
-        self._latest_is_due = False
+        self._first_is_due = False
         if found and latest is not None and not may_look:
             self.timeline.keep_after(latest, latest.trained)
         for step, _ in found:
@@ -278,7 +293,7 @@ class Training:
             if step.loss is not None and not math.isfinite(step.loss):
                 if self.nan_search.suspects_loss():
                     yield step, "suspect"
-            elif step.loss is not None and self._spikes.is_spike(step.loss) and not self.nan_search.cause:
+            elif self._spikes.is_spike(step) and not self.nan_search.cause:
                 yield step, "spike"
         for _, alike in () if self._overran or steps[0].is_eager else groupby(steps, attrgetter("describe")):
             new = IndexScreen.of((run := list(alike))[0], self.timeline.handles).new_among(run)

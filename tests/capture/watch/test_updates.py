@@ -1,6 +1,7 @@
 """What counts as one step of a user's own loop, and what counts as that step's update."""
 
 import threading
+from contextlib import suppress
 
 import keras
 import numpy as np
@@ -59,6 +60,7 @@ def test_each_update_is_a_step_whichever_code_makes_it(turns, first, second):
             weights.append(line.weight.numpy().tolist())
             losses.append(float(steps[turn](X)))
     assert losses_of(run) == list(enumerate(losses))
+    assert [record.train_step for record in run["update_ratio/w"]][:8] == list(range(8))
     assert [run.at(step)["weights/w"][0].value.tolist() for step in range(len(turns))] == weights
 
 
@@ -73,6 +75,64 @@ def test_a_gradient_that_is_only_looked_at_is_no_step(first, second):
             if number % 4 == 1:
                 look(X)
     assert losses_of(run) == list(enumerate(losses))
+
+
+def in_two_functions(line, differentiate, apply):
+    gradient_of = differentiate(line.gradient)
+    update = apply(lambda gradient: line.optimizer.apply_gradients([(gradient, line.weight)]))
+    return lambda x: update(gradient_of(x))
+
+
+def sharpness_aware(line):
+    def step(x):
+        line.weight.assign_add(nudge := 0.05 * line.gradient(x))
+        with tf.GradientTape() as tape:
+            loss = 100 * tf.reduce_mean((x * line.weight) ** 2)
+        gradient = tape.gradient(loss, line.weight)
+        line.weight.assign_sub(nudge)
+        line.optimizer.apply_gradients([(gradient / 100, line.weight)])
+
+    return step
+
+
+STEPS = {
+    "eager gradient, traced update": lambda line: in_two_functions(line, eager, tf.function),
+    "traced gradient, eager update": lambda line: in_two_functions(line, tf.function, eager),
+    "each traced": lambda line: in_two_functions(line, tf.function, tf.function),
+    "two gradients for one update": sharpness_aware,
+}
+
+
+@pytest.mark.parametrize("way", STEPS)
+def test_a_step_in_several_pieces_has_the_weights_before_it_and_the_whole_update(way):
+    line, weights = Line(), []
+    step = STEPS[way](line)
+    with tfnb.capture(watch=line.weight) as run:
+        for _ in range(10):
+            weights.append(line.weight.numpy())
+            step(X)
+    moves = np.diff([*weights, line.weight.numpy()], axis=0)
+    ratios = np.linalg.norm(moves, axis=1) / np.linalg.norm(weights, axis=1)
+    assert [record.train_step for record in run["update_ratio/w"]] == list(range(10))
+    np.testing.assert_allclose([record.mean for record in run["update_ratio/w"]], ratios, rtol=1e-4)
+    assert run.at(9)["weights/w"][0].value.tolist() == weights[9].tolist()
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_an_error_in_the_second_of_two_updates_is_at_its_own_step(route):
+    line = Line()
+
+    def gradient(index):
+        with tf.GradientTape() as tape:
+            loss = tf.gather(1 * line.weight, index) ** 2
+        return tape.gradient(loss, line.weight)
+
+    gradient = ROUTES[route](gradient)
+    with suppress(tf.errors.InvalidArgumentError), tfnb.capture(watch=line.weight) as run:
+        for index in range(4):
+            line.squared(X)
+            line.optimizer.apply_gradients([(gradient(tf.constant(index)), line.weight)])
+    assert (run.findings[0].code, run.findings[0].step) == ("out-of-range", 7)
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -104,9 +104,13 @@ class Spikes:
     def __init__(self) -> None:
         self._recent, self._factor, self._first = deque[float](maxlen=50), 2.5, 0.0
         self._latest = 0.0  # The size of the previous loss, if that was a spike.
+        self._number = -1
 
-    def is_spike(self, loss: float) -> bool:
-        size, recent = abs(loss), self._recent
+    def is_spike(self, step: Step) -> bool:
+        """Only the first pass of a step counts. Another may have a loss of quite another size."""
+        if step.loss is None or step.number == self._number:
+            return False
+        size, recent, self._number = abs(step.loss), self._recent, step.number
         self._first, level = self._first or size, size / self._factor
         spike = len(recent) > 2 and (level > recent[-1] or level > recent[-2]) and size > self._latest
         spike = spike and level > sorted(recent)[-2]  # One huge spike must not hide the next.

@@ -125,8 +125,12 @@ class TracedSteps:
         if reading.trained:
             watcher.tapes.updating(reading.trained, {})
         watcher.written(reading.written)
-        watcher.applied(reading.trained.keys())
-        return None
+        return partial(self._applied, reading) if reading.trained else None
+
+    def _applied(self, reading: Reading, error: BaseException | None) -> None:
+        """A function that takes no step itself has updated some weights."""
+        with self._watcher.recorder.guard(_DOING):
+            self._watcher.applied(reading.trained.keys())
 
     def _follow(self, followed: _WatchedCall) -> Ended:
         call, taps, iterator = followed.call, followed.reading.taps, followed.reading.iterator
