@@ -10,12 +10,14 @@ import sysconfig
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
-from itertools import chain
+from functools import lru_cache, partial
+from itertools import chain, compress
+from operator import methodcaller
 from types import FrameType, TracebackType
 from typing import Any
 
 from tfnb._tf.aliases import KerasLayer, TfVariable
+from tfnb.walk import nearest_first
 
 _CALLS_A_LAYER = ("keras/src/layers/layer.py", "keras/src/engine/base_layer.py")
 _PYTHON = sysconfig.get_path("stdlib")
@@ -136,14 +138,20 @@ def drop_own_frames(error: BaseException) -> None:
 
 
 def instances(*classes: type) -> list[Any]:
-    """Every live object of these classes, which are written in Python. It takes a tenth of a second.
+    """Every live object of these classes. It takes a tenth of a second.
 
-    The list of all objects is made and dropped within one call, in which no other thread runs. It has any
-    tuple that a thread is still filling, and that thread would raise a SystemError at the second reference.
+    The list of all objects has any tuple that another thread is still filling, and that thread would raise a
+    SystemError for the reference. So the list is made, searched and emptied with no bytecode between, at
+    which threads could switch. `gc.get_referrers` needs no such list, but can crash on TensorFlow's heap.
     """
-    everything = chain.from_iterable(map(gc.get_objects, [None]))
-    kinds = {kind for kind in set(map(type, everything)) if any(base in classes for base in kind.__mro__)}
-    return [thing for thing in gc.get_referrers(*kinds) if type(thing) in kinds]
+    kinds, everything, found = set(nearest_first(classes, type.__subclasses__)), list[Any](), list[Any]()
+    stages = (
+        partial(everything.extend, chain.from_iterable(map(gc.get_objects, [None]))),
+        partial(found.extend, compress(everything, map(kinds.__contains__, map(type, everything)))),
+        everything.clear,
+    )
+    list(map(methodcaller("__call__"), stages))
+    return found
 
 
 @contextmanager
