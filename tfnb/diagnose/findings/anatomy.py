@@ -43,6 +43,9 @@ _FLAT_IN_PARTS = _CLIPS | {"Relu", "Relu6"}
 _ON_THE_WAY = RESHAPING | {"BiasAdd", "AddV2", "Relu", "MaxPool"}
 _LINEAR = RESHAPING | {"BiasAdd", "AddV2"}
 _SUMS = ("Mean", "Sum")
+_REORDERED = "Transpose of a logarithm"  # No tensor then has the output in the order of its target.
+_SELECTS = ("Select", "SelectV2")
+_COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "LogicalNot")
 _MOST = 500  # The most activations to follow that are not a layer's output.
 
 
@@ -187,7 +190,12 @@ def loss_inputs(wiring: Wiring) -> list[LossInputs]:
         logits = plain(made.inputs[0]) if (curve := _KINDS.get(made.op.lower())) else None
         shown = next(filter(None, (_shown(wiring, reader) for reader in wiring.onward(made))), None)
         if output not in found or found[output].measure == "other":  # Such as the factor of a focal loss.
-            measure = _measure(wiring, flow, operand, passed)
+            weight = _weight(wiring, flow)
+            measure = (
+                "other"
+                if not weight and _is_blanked(wiring, flow)
+                else _measure(wiring, flow, operand, passed)
+            )
             if measure == "sigmoid" and target.op == "Sub" and target.inputs[0] not in wiring.data:
                 target = target.inputs[1]  # A weighted cross-entropy multiplies the logits by 1 − y.
             others = _other_inputs(wiring, flow, {output, target})
@@ -195,7 +203,7 @@ def loss_inputs(wiring: Wiring) -> list[LossInputs]:
                 output=output,
                 target=target,
                 label=plain(target),
-                weight=_weight(wiring, flow),
+                weight=weight,
                 operand=operand,
                 meeting=flow,
                 measure=measure,
@@ -299,20 +307,62 @@ def _meetings(wiring: Wiring) -> Iterator[tuple[Flow, Flow, Flow]]:
             fixed = (one for one in flow.inputs[:2] if one not in wiring.learnt)
             targets = [one for one in fixed if one in wiring.data or flow.op.endswith("WithLogits")]
             layer, operand = wiring.owner_of.get(flow), wiring.main_input(flow)
-            if targets and operand and layer is None and flow not in wiring.weighing:
+            is_in_model = layer is not None or flow in wiring.weighing
+            if targets and operand and not (is_in_model or _only_shifts(wiring, flow)):
                 after.add(flow)
-                is_negated = flow.op == "Mul" and targets[0].op == "Neg"  # As in -y * log(p).
-                yield flow, operand, targets[0].inputs[0] if is_negated else targets[0]
+                yield flow, operand, _unscaled(wiring, targets[0]) if flow.op == "Mul" else targets[0]
+
+
+def _only_shifts(wiring: Wiring, flow: Flow) -> bool:
+    """Whether a difference goes on to meet the real target, as a margin or a residual does."""
+    readers = wiring.onward(flow, RESHAPING | {"Mul"}) if flow.op == "Sub" else ()
+    return any(
+        reader.op.endswith("WithLogits") or any(_is_fixed(wiring, one) for one in reader.inputs)
+        for reader in readers
+        if reader.op in _MEETING and reader.op != "GatherV2" and reader in wiring.needed
+    )
+
+
+def _unscaled(wiring: Wiring, target: Flow) -> Flow:
+    """A target without its sign and its constant factors, as in `-3 * y * log(p)`."""
+    while (
+        target.op in ("Neg", "Mul") and len(data := [one for one in target.inputs if one in wiring.data]) == 1
+    ):
+        [target] = data
+    return target
+
+
+def _is_fixed(wiring: Wiring, flow: Flow) -> bool:
+    """Whether a tensor comes from the data and not from the model."""
+    return flow in wiring.data and flow not in wiring.learnt
+
+
+def _later(wiring: Wiring, meeting: Flow) -> list[Flow]:
+    """What is made of a meeting on the way to the loss, the last first."""
+    after = wiring.downstream([meeting]) & wiring.needed
+    return [flow for flow in reversed(wiring.flows) if flow in after and flow is not meeting]
 
 
 def _weight(wiring: Wiring, meeting: Flow) -> Flow | None:
-    """The last factor of the loss that comes from the data and not from the model."""
-    after = wiring.downstream([meeting]) & wiring.needed
-    products = (
-        flow for flow in reversed(wiring.flows) if flow.op == "Mul" and flow in after and flow is not meeting
+    """What weights or masks a loss: its last fixed factor, unless an earlier one is a mask.
+
+    Without a factor, it is the condition of a `where` or a `boolean_mask` that keeps some of the loss.
+    """
+    later = _later(wiring, meeting)
+    factors = [one for flow in later if flow.op == "Mul" for one in flow.inputs if _is_fixed(wiring, one)]
+    masks = [one for one in factors if plain(one).op in _COMPARISONS]
+    kept = [flow.inputs[0] for flow in later if flow.op in _SELECTS and flow.inputs[2] not in wiring.learnt]
+    chosen = (plain(flow.inputs[1]) for flow in later if flow.op == "GatherV2")
+    kept += (plain(places.inputs[0]) for places in chosen if places.op == "Where")
+    return next((one for one in (*masks, *factors, *kept) if _is_fixed(wiring, one)), None)
+
+
+def _is_blanked(wiring: Wiring, meeting: Flow) -> bool:
+    """Whether a `where` drops the loss of some targets. No tensor then says which of them count."""
+    return any(
+        flow.op in _SELECTS and _is_fixed(wiring, flow.inputs[0]) and flow.inputs[1] not in wiring.learnt
+        for flow in _later(wiring, meeting)
     )
-    factors = (operand for flow in products for operand in flow.inputs)
-    return next((one for one in factors if one in wiring.data and one not in wiring.learnt), None)
 
 
 def _other_inputs(wiring: Wiring, meeting: Flow, own: set[Flow]) -> list[Flow] | None:
@@ -347,23 +397,28 @@ def _behind_loss(wiring: Wiring, operand: Flow) -> tuple[Flow, Flow, set[str]]:
         constant = sum(operand in wiring.data for operand in flow.inputs) == 1
         by_own_sum = flow.op == "RealDiv" and flow.inputs[-1].op == "Sum"
         in_log = "Log" in passed and flow not in wiring.owner_of
+        is_ratio = flow.op == "RealDiv" and _is_fixed(wiring, flow.inputs[0])  # As in KL's log(y / p).
         if flow.op not in RESHAPING | {"Log", "LogSoftmax"} and not (
-            in_log and (flow.op in _CLIPS or by_own_sum or (flow.op == "AddV2" and constant))
+            in_log and (flow.op in _CLIPS or by_own_sum or is_ratio or (flow.op == "AddV2" and constant))
         ):
             break
-        passed.add(flow.op)
+        passed.update(() if is_ratio else [flow.op])
+        if transposed and flow.op not in RESHAPING:
+            passed.add(_REORDERED)
         transposed = (transposed or flow) if flow.op == "Transpose" else transposed
         flow = earlier
     return transposed or flow, flow, passed
 
 
 def _measure(wiring: Wiring, flow: Flow, operand: Flow, passed: set[str]) -> Measure:
+    if _REORDERED in passed:
+        return "other"
+    if flow.op in ("Sub", "SquaredDifference"):
+        return "difference" if passed.isdisjoint(("Log", "LogSoftmax")) else "other"
     if "Log" in passed:
-        return "log" if flow.op not in ("Sub", "SquaredDifference") else "other"
+        return "log"
     if "LogSoftmax" in passed or flow.op.endswith("WithLogits"):
         return "softmax"
-    if flow.op in ("Sub", "SquaredDifference"):
-        return "difference"
     softplus = wiring.onward(operand, {"Neg", "Abs", "Select", "SelectV2", "Exp"})
     return "sigmoid" if any(one.op in ("Log1p", "Softplus") for one in softplus) else "other"
 

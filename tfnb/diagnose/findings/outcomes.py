@@ -150,7 +150,10 @@ def outcomes_of(
     if task != "numbers" and label.shape[1] > 1 and (classes := logits.shape[-1]) <= 4 * MOST_CLASSES:
         pairs = label[counted] * classes + prediction[counted]
         confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
-    losses = mean(own) if losses is None else abs(losses.reshape(size, -1).mean(1, np.float32))
+    losses = own if losses is None else losses.reshape(size, -1)
+    losses = mean(losses) if losses.shape == counted.shape else losses.mean(1, np.float32)
+    if task != "numbers":  # A cross-entropy may get its sign only after the mean. A likelihood has either.
+        losses = abs(losses)
     return Outcomes(
         label[worst], prediction[worst], losses, lead[worst], mean(margin), lead[worst], confusion
     )

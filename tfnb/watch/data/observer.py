@@ -252,7 +252,8 @@ class DataObserver:
             return
         tasks = [targets.task if targets else None for targets in profile.targets]
         own = Predictor(self.feed, self.layout.losses, tasks)
-        if len(tasks) != len(own.losses) or not own.can_run:
+        # A loss of an unknown kind does not tell what the prediction and the label are.
+        if len(tasks) != len(own.losses) or not own.can_run or own.losses[0].measure == "other":
             return
         exact = self._validation_predictor(tasks)
         splits = {
