@@ -91,12 +91,12 @@ class NanSearch:
         batch = map(step.given_by_tensor.get, step.program.batch)
         if copy.exact or not math.isfinite(step.loss or 0) or _count_nonfinite(batch):
             return False
-        if in_loss and step.loss is not None:
-            return True
         after = timeline.after(step, step.trained)
         weights = after.values if after and after.exact else timeline.weights(step)
         if _count_nonfinite(weights.values()) > (self._infinities or 0):
             return False
+        if in_loss and step.loss is not None:
+            return True
         return not all(_nonfinite(Copy.of(step, moment.values), step.program) for _ in range(_REDRAWS))
 
     def search(self, timeline: Timeline, until: Step, including: bool = True) -> Moment | None:

@@ -289,7 +289,9 @@ class Rerun(NamedTuple):
 class Step(msgspec.Struct, eq=False):
     """One run of a program."""
 
-    number: int  # By the recorder's clock. Outside training, that of the last training step.
+    # By the recorder's clock. Outside training, that of the last training step. Until it is `applied`, a
+    # pass may yet turn out to be a step of its own, and get the next number.
+    number: int
     updates: Sequence[Update]
     given: list[Value]
     describe: Callable[[], Program]  # An eager step is written out only when that is wanted.

@@ -32,7 +32,7 @@ from tfnb.watch.onset import NanSearch
 from tfnb.watch.reviews import Reviews
 from tfnb.watch.samples import SampleRecorder
 from tfnb.watch.step import Step, Update, times
-from tfnb.watch.timeline import Binding, Moment, Timeline
+from tfnb.watch.timeline import RECENT, Binding, Moment, Timeline
 from tfnb.watch.trials.observer import StartObserver
 
 if TYPE_CHECKING:
@@ -80,12 +80,12 @@ class Training:
         # A step that takes several gradients for one update, as SAM does, is a `Step` for each. This is the
         # first of those up to the latest, and it stands for them all.
         self._first: Step | None = None
-        self._last: Step | None = None  # That step, while `settle` runs.
+        self._last: Step | None = None  # `_first`, while `settle` runs.
         self._settled: Step | None = None  # The latest step, once `settle` has run or the step has failed.
         self._first_is_due = False
         self._next_due = 0  # The number of the next sample.
         self._doublings = 0  # Of the age, by the latest sample.
-        self._applied = -1  # The number of the latest step that has updated the weights.
+        self._updated = -1  # The number of the latest step that has updated the weights.
         self._overran = False  # An index out of range has been reported.
 
     def begin(self, step: Step, variables: Binding | Mapping[Key, Handle], may_look: bool) -> bool:
@@ -129,11 +129,14 @@ class Training:
         if not step.applied:
             self._number_update(step)
             self.group.last_step = step.number
+            if self._first is not None and self._first.number != step.number:
+                self._first = step
             if step.number >= self._next_due:
                 self._choose(step)
         step.applied = step.applied.union(keys)
-        # An eager loop's writes are not listened for. On the host, the next step holds these values anyway.
-        if step.is_eager and (self._first_is_due or not accelerators()):
+        # An eager loop's writes are not listened for, so the weights are read now, if that costs little.
+        is_cheap = not accelerators() and 4 * RECENT * step.size < self.timeline.budget
+        if step.is_eager and (self._first_is_due or is_cheap):
             step.after = (step.after or {}) | self.timeline.read(keys)
 
     def written(self, keys: Collection[Key]) -> None:
@@ -230,15 +233,15 @@ class Training:
         self._latest = self._first = None
 
     def _choose(self, step: Step) -> None:
-        """The latest step is to be sampled."""
+        """The latest step, which `_first` stands for, is to be sampled."""
         first, every = self.group.first_step, self._recorder.options.sample_every
         self._first_is_due, self._next_due = True, first + next_sample(step.number - first, every)
 
     def _number_update(self, step: Step) -> None:
         """A second update of the weights is a step of its own, even if other code makes it than the first."""
-        if step.number == self._applied:
+        if step.number == self._updated:
             step.number = self._recorder.clock.split(step.number)
-        self._applied = step.number
+        self._updated = step.number
 
     def _only_count(self, step: Step) -> bool:
         self._unchecked, steps = [], [*self._unchecked, step]

@@ -97,11 +97,11 @@ def test_a_ragged_input_has_its_row_and_its_place_in_that():
 
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
 def test_a_pixels_label_has_its_place_though_others_are_ignored(library):
-    masks = spoilt(spoilt(IMAGES.argmax(-1), np.s_[:, 0], 255), (40, 2, 3), 7)
+    masks = spoilt(spoilt(IMAGES.argmax(-1), np.s_[:, 0], 255), ([40, 60], 2, 3), 7)
     model = library.Sequential([library.Input((4, 5, 3)), library.layers.Conv2D(3, 1)])
     loss = library.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=255)
     _, finding = fitted(model, IMAGES, masks, loss)
-    assert (finding.origin.index, finding.rows) == ((8, 2, 3), [40])
+    assert (finding.origin.index, finding.rows) == ((8, 2, 3), [40, 60])
 
 
 def test_each_of_several_models_that_only_predict_has_its_finding():

@@ -1,6 +1,7 @@
 """What counts as one step of a user's own loop, and what counts as that step's update."""
 
 import threading
+import time
 from contextlib import suppress
 
 import keras
@@ -77,19 +78,33 @@ def test_a_gradient_that_is_only_looked_at_is_no_step(first, second):
     assert losses_of(run) == list(enumerate(losses))
 
 
+def test_slow_updates_with_a_look_between_them_all_have_their_loss_and_their_sample():
+    line, losses = Line(), []
+    with tfnb.capture(watch=line.weight) as run:
+        for number in range(14):
+            time.sleep(0.21 * (number > 8))  # So long that each loss is recorded by itself.
+            losses.append(float((line.absolute if number % 2 else line.squared)(X)))
+            if number % 2 == 0:
+                line.gradient(X)
+    assert losses_of(run) == list(enumerate(losses))
+    assert [record.train_step for record in run["update_ratio/w"]][:9] == list(range(9))
+
+
 def in_two_functions(line, differentiate, apply):
     gradient_of = differentiate(line.gradient)
     update = apply(lambda gradient: line.optimizer.apply_gradients([(gradient, line.weight)]))
     return lambda x: update(gradient_of(x))
 
 
-def sharpness_aware(line):
+def sharpness_aware(line, route=eager):
+    move = route(lambda by: line.weight.assign_add(by))
+
     def step(x):
-        line.weight.assign_add(nudge := 0.05 * line.gradient(x))
+        move(nudge := 0.05 * line.gradient(x))
         with tf.GradientTape() as tape:
             loss = 100 * tf.reduce_mean((x * line.weight) ** 2)
         gradient = tape.gradient(loss, line.weight)
-        line.weight.assign_sub(nudge)
+        move(-nudge)
         line.optimizer.apply_gradients([(gradient / 100, line.weight)])
 
     return step
@@ -100,6 +115,7 @@ STEPS = {
     "traced gradient, eager update": lambda line: in_two_functions(line, tf.function, eager),
     "each traced": lambda line: in_two_functions(line, tf.function, tf.function),
     "two gradients for one update": sharpness_aware,
+    "the same with a traced nudge": lambda line: sharpness_aware(line, tf.function),
 }
 
 

@@ -71,7 +71,7 @@ class Lookup:
     site: Site
     indices: Array
     limit: int
-    given: Array | None = None  # The part of the batch that has just these numbers, if one does.
+    given: Array | None = None  # The part of the batch that they come from, element by element, if one is.
 
     @classmethod
     def of(cls, op: Execution) -> Lookup | None:
@@ -82,8 +82,7 @@ class Lookup:
         if table is None or indices is None or axis is None or not table.ndim:
             return None
         indices, given = _as_given(op.inputs[1], indices)
-        is_same = given is not None and np.array_equal(given, indices)
-        return cls(op.op, op.site, indices, table.shape[int(axis)], given if is_same else None)
+        return cls(op.op, op.site, indices, table.shape[int(axis)], given)
 
     @property
     def of_labels(self) -> bool:

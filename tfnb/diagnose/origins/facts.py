@@ -16,7 +16,7 @@ from tfnb.stats.arrays import Array
 Index = tuple[int, ...]
 
 MOST_ROWS = 1000  # That a finding lists.
-_MOST_MATCHED = 32  # Rows of a batch that are looked up, to tell which array they are from.
+_MOST_MATCHED = 64  # Elements of a batch that are looked up, to tell which array they are from.
 
 
 class UserArray(NamedTuple):
@@ -126,12 +126,14 @@ class StepFacts:
 
     def _source_of(self, part: Array, index: Index) -> str | None:
         """The user's array that most likely gave `part`. One id may well be in several, but not all ids."""
-        odds = {
-            name: math.prod(len(rows_equal(whole, row)) for row in (part[index[0]], *part[:_MOST_MATCHED]))
-            for name, whole in self._like(part).items()
-            if whole.dtype.kind in "iuf"
-        }
-        return max(filter(odds.get, odds), key=odds.__getitem__, default=None)
+        numeric = {name: whole for name, whole in self._like(part).items() if whole.dtype.kind in "iuf"}
+        arrays = {name: whole for name, whole in numeric.items() if len(rows_equal(whole, part[index[0]]))}
+        rows = part[: _MOST_MATCHED // max(part[:1].size, 1)] if len(arrays) > 1 else ()
+
+        def odds(name: str) -> int:
+            return math.prod(len(rows_equal(arrays[name], row)) for row in rows)
+
+        return max(arrays, key=odds, default=None)
 
     def _like(self, part: Array) -> dict[str, Array]:
         """The user's arrays whose rows are as large as those of `part`."""
@@ -141,9 +143,12 @@ class StepFacts:
 
     def _example(self, index: Index, shape: Index) -> BatchElement:
         """An element with its rows. It has rows only if its tensor is laid out by examples."""
-        if places := [one.places for one in self._packed if shape[:1] == (len(one.places),)]:
-            index = (*places[0][index[0]].tolist(), *index[1:])
+        places = next((one.places for one in self._packed if shape[:1] == (len(one.places),)), None)
+        if places is not None and len(places) != self.size:
+            index = (*places[index[0]].tolist(), *index[1:])
             row = index[0]
+        elif places is not None and len(shape) == 1 and places[index[0], 0] != index[0]:
+            return BatchElement(index)  # It may be a stored value, or one for each example.
         elif self.size and shape and shape[0] % self.size == 0:
             row = index[0] // (shape[0] // self.size)
         else:

@@ -154,8 +154,11 @@ def out_of_range(op: Lookup, step: StepFacts) -> Finding | None:
     index, layer = first(outside), step.layer_of(op.site)
     noun, allowed, advice = _LABELS if op.of_labels else _IDS
     bad, alike = int(indices[index]), None
-    if op.given is not None:
-        alike = step.bad_values(op.given, index, lambda own: (own < 0) | (own >= limit))
+    if op.given is not None and op.given[index] == bad:
+        recoded = op.given[op.given != indices]  # Such as the label of a class to ignore.
+        alike = step.bad_values(
+            op.given, index, lambda own: ((own < 0) | (own >= limit)) & ~np.isin(own, recoded)
+        )
     example = step.placed(index, indices.shape, replica_in(op.site.scope))
     index, row = example.index, f"{example}{_in_column(alike)}"
     message = (

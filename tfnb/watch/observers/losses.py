@@ -38,7 +38,6 @@ class BatchLosses:
         self._recorder, self._group_of, self._alarm = recorder, group_of, alarm
         self._pending: deque[tuple[Step, Update, Sequence[Value], float]] = deque()
         self._lock, self._due = threading.RLock(), math.inf  # The first step is checked at once anyway.
-        self._number = -1  # Of the step whose loss was added last.
         self._recorded: dict[str, set[int]] = {}  # The steps of each series' latest records.
 
     def add(self, step: Step, update: Update, shares: Sequence[Value]) -> None:
@@ -48,10 +47,11 @@ class BatchLosses:
         """
         if not (shares and update.variables):  # `inspect` without labels trains no variable, and has no loss.
             return
-        self._pending.append((step, update, set_aside(shares), now := time.time()))
-        # A second loss with one number may yet turn out to be that of the next step.
-        earlier, self._number = self._number, step.number
-        if now >= self._due and step.number != earlier:
+        entry = step, update, set_aside(shares), (now := time.time())
+        if now >= self._due and not step.applied:  # Its update may yet give it another number.
+            self.flush()
+        self._pending.append(entry)
+        if now >= self._due:
             self.flush()
 
     def fill_in(self, step: Step, losses: Sequence[float]) -> None:

@@ -110,6 +110,11 @@ class Reading:
         return len(sites) == 1 and not (sites[0].calls_back or self.written_between or self.iterator)
 
     @cached_property
+    def runs_optimizer(self) -> bool:
+        """Whether it counts its updates, as an optimizer does and a nudge of the weights does not."""
+        return any(variable_dtype(handle).is_integer for handle in self.trained.values())
+
+    @cached_property
     def hides_loss(self) -> bool:
         """Whether some step's loss cannot be had, even from a twin."""
         return any(step.program.losses and not step.losses for step in self.steps.values())

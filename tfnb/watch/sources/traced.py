@@ -125,10 +125,10 @@ class TracedSteps:
         if reading.trained:
             watcher.tapes.updating(reading.trained, {})
         watcher.written(reading.written)
-        return partial(self._applied, reading) if reading.trained else None
+        return partial(self._applied, reading) if reading.runs_optimizer else None
 
     def _applied(self, reading: Reading, error: BaseException | None) -> None:
-        """A function that takes no step itself has updated some weights."""
+        """A function that takes no step itself has run an optimizer."""
         with self._watcher.recorder.guard(_DOING):
             self._watcher.applied(reading.trained.keys())
 
