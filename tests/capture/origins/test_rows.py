@@ -55,7 +55,7 @@ def test_an_id_in_one_column_is_not_counted_in_the_labels():
 
 def test_a_label_is_found_among_texts():
     words = layers.TextVectorization(vocabulary=["café"], output_sequence_length=2)
-    stack = words, layers.Embedding(3, 2), layers.Flatten(), layers.Dense(3, "softmax")
+    stack = words, layers.Embedding(3, 2), layers.GlobalAveragePooling1D(), layers.Dense(3, "softmax")
     model = keras.Sequential([keras.Input((), dtype="string"), *stack])
     assert fitted(model, TEXTS, spoilt(ITEMS, 100, 3), "sparse_categorical_crossentropy")[1].rows == [100]
 
