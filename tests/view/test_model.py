@@ -300,7 +300,7 @@ def test_feature_maps_that_were_not_kept_come_from_a_copy_or_else_the_table_goes
     conv = keras.layers.Conv2D(16, 1, trainable=False, name="conv")
     model = keras.Sequential([keras.Input(x.shape[1:]), conv, keras.layers.Flatten(), keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(1e-5), "mse")
-    with tfnb.capture(watch=True, memory=16_000_000) as run:
+    with tfnb.capture(watch=True, memory=48_000_000) as run:
         model.fit(x, y, batch_size=8, shuffle=False, verbose=0)
     run.save(tmp_path)
     assert [record.step for record in run.layers["conv"].output if record.value is not None][3:5] == [4, 8]
