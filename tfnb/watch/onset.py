@@ -126,11 +126,11 @@ class NanSearch:
         step, program, trained = moment.step, moment.step.program, moment.step.trained
         if self._infinities is None:
             self._infinities = _count_nonfinite(map(moment.values.get, trained))
-        losses, copy = _losses(program), Copy.of(step, moment.values)
-        bad = _nonfinite(copy, program)
-        if bad and self.is_only_drawn(moment, copy, timeline, in_loss=not bad.isdisjoint(losses)):
+        bad = _nonfinite(copy := Copy.of(step, moment.values), program)
+        in_loss = not bad.isdisjoint(_losses(program))
+        if bad and self.is_only_drawn(moment, copy, timeline, in_loss):
             return None
-        in_loss = not bad.isdisjoint(losses) or not math.isfinite(step.loss or 0)
+        in_loss |= not math.isfinite(step.loss or 0)
         self.skips = program.scaled
         if program.scaled and (bad or in_loss):
             return self._skipped(moment, in_loss)

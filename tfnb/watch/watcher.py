@@ -415,9 +415,7 @@ class Watcher:
             training.start.forget()
 
     def _written_eagerly(self, key: Key) -> None:
-        self.loops.settings.pop(key, None)
-        for training in list(self._trainings.values()):
-            try:
-                training.written((key,))
-            except Exception as error:
-                self.fault("reading a variable", error)
+        try:
+            self.written((key,))
+        except Exception as error:
+            self.fault("reading a variable", error)

@@ -272,23 +272,8 @@ def test_a_nan_that_any_draw_gives_is_found_though_the_weights_stay_finite(updat
     assert (run.findings[0].origin.op, run.findings[0].severity) == ("Sqrt", "error")
 
 
-def test_a_copy_that_differs_from_its_step_is_said_to():
-    table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 1.0)
-    weight = tf.Variable(1.0)
-
-    @tf.function
-    def step():
-        with tf.GradientTape() as tape:
-            loss = weight * table.lookup(tf.constant(0, tf.int64))
-        weight.assign_sub(0.01 * tape.gradient(loss, weight))
-
-    with tfnb.capture(watch=weight) as run:
-        step()
-        table.insert(tf.constant(0, tf.int64), 5.0)
-    assert [notice.code for notice in run.notices] == ["copy-differs"]
-
-
-def test_a_step_that_is_opened_after_its_table_has_changed_is_said_to_differ():
+def step_with_a_table():
+    """A weight, a step that scales its loss by what a table holds, and a function that changes that."""
     table, weight = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 1.0), tf.Variable(1.0)
 
     @tf.function
@@ -297,10 +282,23 @@ def test_a_step_that_is_opened_after_its_table_has_changed_is_said_to_differ():
             loss = weight * table.lookup(tf.constant(0, tf.int64))
         weight.assign_sub(0.01 * tape.gradient(loss, weight))
 
+    return weight, step, lambda: table.insert(tf.constant(0, tf.int64), 5.0)
+
+
+def test_a_copy_that_differs_from_its_step_is_said_to():
+    weight, step, change_table = step_with_a_table()
+    with tfnb.capture(watch=weight) as run:
+        step()
+        change_table()
+    assert [notice.code for notice in run.notices] == ["copy-differs"]
+
+
+def test_a_step_that_is_opened_after_its_table_has_changed_is_said_to_differ():
+    weight, step, change_table = step_with_a_table()
     with tfnb.capture(watch=weight) as run:
         step()
     assert run.at(0).notices == []
-    table.insert(tf.constant(0, tf.int64), 5.0)
+    change_table()
     assert [notice.code for notice in run.at(0).notices] == ["copy-differs"]
 
 

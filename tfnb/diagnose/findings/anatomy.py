@@ -190,12 +190,9 @@ def loss_inputs(wiring: Wiring) -> list[LossInputs]:
         logits = plain(made.inputs[0]) if (curve := _KINDS.get(made.op.lower())) else None
         shown = next(filter(None, (_shown(wiring, reader) for reader in wiring.onward(made))), None)
         if output not in found or found[output].measure == "other":  # Such as the factor of a focal loss.
-            weight = _weight(wiring, flow)
-            measure = (
-                "other"
-                if not weight and _is_blanked(wiring, flow)
-                else _measure(wiring, flow, operand, passed)
-            )
+            weight = _weight(wiring, later := _later(wiring, flow))
+            has_unknown_mask = not weight and _is_blanked(wiring, later)
+            measure = "other" if has_unknown_mask else _measure(wiring, flow, operand, passed)
             if measure == "sigmoid" and target.op == "Sub" and target.inputs[0] not in wiring.data:
                 target = target.inputs[1]  # A weighted cross-entropy multiplies the logits by 1 − y.
             others = _other_inputs(wiring, flow, {output, target})
@@ -343,12 +340,11 @@ def _later(wiring: Wiring, meeting: Flow) -> list[Flow]:
     return [flow for flow in reversed(wiring.flows) if flow in after and flow is not meeting]
 
 
-def _weight(wiring: Wiring, meeting: Flow) -> Flow | None:
+def _weight(wiring: Wiring, later: Sequence[Flow]) -> Flow | None:
     """What weights or masks a loss: its last fixed factor, unless an earlier one is a mask.
 
     Without a factor, it is the condition of a `where` or a `boolean_mask` that keeps some of the loss.
     """
-    later = _later(wiring, meeting)
     factors = [one for flow in later if flow.op == "Mul" for one in flow.inputs if _is_fixed(wiring, one)]
     masks = [one for one in factors if plain(one).op in _COMPARISONS]
     kept = [flow.inputs[0] for flow in later if flow.op in _SELECTS and flow.inputs[2] not in wiring.learnt]
@@ -357,11 +353,11 @@ def _weight(wiring: Wiring, meeting: Flow) -> Flow | None:
     return next((one for one in (*masks, *factors, *kept) if _is_fixed(wiring, one)), None)
 
 
-def _is_blanked(wiring: Wiring, meeting: Flow) -> bool:
+def _is_blanked(wiring: Wiring, later: Sequence[Flow]) -> bool:
     """Whether a `where` drops the loss of some targets. No tensor then says which of them count."""
     return any(
         flow.op in _SELECTS and _is_fixed(wiring, flow.inputs[0]) and flow.inputs[1] not in wiring.learnt
-        for flow in _later(wiring, meeting)
+        for flow in later
     )
 
 
